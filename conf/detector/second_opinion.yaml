@@ -1,0 +1,5 @@
+defaults:
+  - exaid_unknown
+  - _self_
+
+name: second_opinion

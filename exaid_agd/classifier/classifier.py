@@ -1,0 +1,188 @@
+"""The one wrapper through which every attack, explainer and detector reaches the model."""
+
+import copy
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from exaid_agd.classifier.checks import Images, check_logits, checked_pixels
+from exaid_agd.classifier.engines import (
+    UNTRACED_WIDENING,
+    AutogradEngine,
+    Engine,
+    GraphEngine,
+    Pass,
+    rows_for,
+)
+from exaid_agd.classifier.hardware import own_numerics, resolve_precision
+from exaid_agd.classifier.layers import attach_hooks, find_layers
+from exaid_agd.classifier.memory import Memory
+from exaid_agd.classifier.normalize import Normalized, PerChannel
+from exaid_agd.classifier.trace import Untraceable, trace
+from exaid_agd.data.images import digest, to_float
+from exaid_agd.errors import InputError, require, require_choice
+
+ENGINES_KEPT = 2  # Each holds its own copy of the weights, laid out for one image shape.
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Images with the float32 pass that the guard and its detector share."""
+
+    images: Tensor
+    logits: Tensor
+    embedding: Tensor
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, rows: slice | Tensor) -> "Observed":
+        return Observed(self.images[rows], self.logits[rows], self.embedding[rows])
+
+    @property
+    def predicted(self) -> Tensor:
+        return self.logits.argmax(1)
+
+
+class Classifier:
+    """A private, frozen copy of `module` that takes NCHW images in [0, 1] and returns logits.
+
+    `mean` and `std` are the normalisation that the module expects. `embedding` and `stages` name
+    modules whose outputs detectors read; by default they are found by watching a pass.
+    `precision` is that of gradients and explanations. Labels always come from float32.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        mean: PerChannel = 0.0,
+        std: PerChannel = 1.0,
+        *,
+        precision: str = "auto",
+        embedding: str | None = None,
+        stages: Sequence[str] | None = None,
+    ) -> None:
+        kind = type(module).__name__
+        require(isinstance(module, nn.Module), f"The model must be an nn.Module, not a {kind}.")
+        self.device = next(module.parameters(), torch.empty(0)).device
+        self.precision = resolve_precision(precision, self.device)
+        with own_numerics(self.device):
+            self.plain = Normalized(copy.deepcopy(module), mean, std)
+            self.plain.to(self.device, torch.float32).eval()
+            for parameter in self.plain.parameters():
+                parameter.requires_grad_(False).grad = None
+                parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+        attach_hooks(self.plain.network)
+        self._named_layers = (embedding, stages)
+        self._engines: dict[tuple[int, ...], Engine] = {}
+        self._lock = threading.Lock()
+        self.memory = Memory()
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Logits from the plain module, differentiable to any order."""
+        logits: Tensor = self.plain(images)
+        return logits
+
+    @cached_property
+    def fast(self) -> nn.Module:
+        """A module for libraries that need only first derivatives, with every speed-up."""
+        return _FastModule(self).eval()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the weights and the normalisation, whatever the keys are called."""
+        weights = [t for t in self.plain.state_dict().values() if torch.is_floating_point(t)]
+        statistics = [column.unique_consecutive() for column in (self.plain.mean, self.plain.std)]
+        return digest([*weights, *statistics])
+
+    def prepare(self, images: Images) -> Tensor:
+        """Checked images, as float32 on the model's device."""
+        return to_float(checked_pixels(images).to(self.device))
+
+    def read(self, images: Images, layers: Sequence[str]) -> dict[str, Tensor]:
+        """Float32 outputs of "logits", "embedding" or stages by name."""
+        pixels = checked_pixels(images)
+        engine = self.engine(pixels.shape)
+        for layer in layers:
+            require_choice("layer", layer, engine.layers.names)
+        # Networks often cannot take an empty batch, so a blank image supplies the shapes.
+        chunks = pixels if len(pixels) else pixels.new_zeros(1, *pixels.shape[1:])
+        parts = [engine.read(to_float(c.to(self.device)), layers) for c in chunks.split(engine.rows)]
+        return {layer: torch.cat([part[layer] for part in parts])[: len(pixels)] for layer in layers}
+
+    def logits(self, images: Images) -> Tensor:
+        return self.read(images, ["logits"])["logits"]
+
+    def predict(self, images: Images) -> Tensor:
+        return self.logits(images).argmax(1)
+
+    def observe(self, images: Images) -> Observed:
+        prepared = self.prepare(images)
+        outputs = self.read(prepared, ["logits", "embedding"])
+        return Observed(prepared, outputs["logits"], outputs["embedding"].flatten(1))
+
+    def engine(self, shape: Sequence[int]) -> Engine:
+        """The engine for images whose shape ends in (channels, height, width)."""
+        key = tuple(shape[-3:])
+        with self._lock:
+            if key not in self._engines:
+                with own_numerics(self.device):
+                    self._engines[key] = self._build_engine(key)
+                if len(self._engines) > ENGINES_KEPT:
+                    del self._engines[next(iter(self._engines))]
+            return self._engines[key]
+
+    def _build_engine(self, shape: tuple[int, ...]) -> Engine:
+        for name, column in (("mean", self.plain.mean), ("std", self.plain.std)):
+            require(
+                len(column) in (1, shape[0]),
+                f"The images have {shape[0]} channels, but {name} has {len(column)} values.",
+            )
+        probe = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)).to(self.device)
+        try:
+            layers, logits = find_layers(self.plain, probe[:1], *self._named_layers)
+        except InputError:
+            raise
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise InputError(f"The model fails on images shaped {shape}: {error}") from error
+        check_logits(logits, batch=1)
+        classes = logits.shape[1]
+        try:
+            graph = trace(self.plain, layers, probe, logits)
+        except Untraceable as why:
+            rows = rows_for(UNTRACED_WIDENING * probe[0].numel(), self.device)
+            return AutogradEngine(layers, classes, rows, self.plain, str(why), why.reads_values)
+        rows = rows_for(graph.widest, self.device)
+        return GraphEngine(layers, classes, rows, graph, getattr(torch, self.precision))
+
+
+class _ThroughEngine(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, images: Tensor, engine: Engine) -> Tensor:
+        passes: list[Pass] = [engine.run(chunk) for chunk in images.split(engine.rows)]
+        context.passes = passes
+        return torch.cat([each.logits for each in passes])
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor, None]:
+        weights = grad.split([len(each.logits) for each in context.passes])
+        parts = [p.gradients(w[None])[0] for p, w in zip(context.passes, weights, strict=True)]
+        return torch.cat(parts).contiguous(), None
+
+
+class _FastModule(nn.Module):
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.engine = classifier.engine
+        # torchattacks reads the device from the first parameter.
+        self.anchor = nn.Parameter(torch.empty(0, device=classifier.device), requires_grad=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = _ThroughEngine.apply(images, self.engine(images.shape))
+        return logits

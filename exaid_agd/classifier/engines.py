@@ -1,0 +1,137 @@
+"""Two ways to run a network behind one interface: its traced graph, or plain autograd."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from exaid_agd.classifier.graph import Graph, Tape
+from exaid_agd.classifier.hardware import own_numerics
+from exaid_agd.classifier.layers import Layers
+
+# Elements in a chunk's largest activation. On a CPU, more than this leaves the cache.
+CHUNK_ELEMENTS = {"cpu": 2**20, "cuda": 2**25}
+MOST_ROWS = 1024
+# A guess at the largest activation per input value, for networks that were not traced.
+UNTRACED_WIDENING = 8
+
+
+class Pass(ABC):
+    """One forward pass over N images, kept so that K gradients or steps each can share it."""
+
+    logits: Tensor
+
+    @abstractmethod
+    def gradients(self, weights: Tensor) -> Tensor:
+        """For weights (K, N, classes), the gradients (K, N, C, H, W) of the weighted logits."""
+
+    @abstractmethod
+    def changes(self, steps: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+        """For steps (K, N, C, H, W), each layer at image + step minus the layer at the image."""
+
+
+@dataclass
+class Engine(ABC):
+    """Runs images of one shape. Callers pass at most about `rows` images or gradients at a time."""
+
+    layers: Layers
+    classes: int
+    rows: int
+
+    @abstractmethod
+    def read(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+        """The layers' outputs, computed in float32."""
+
+    @abstractmethod
+    def run(self, images: Tensor) -> Pass:
+        """A pass at the classifier's working precision."""
+
+
+def rows_for(widest: int, device: torch.device) -> int:
+    budget = CHUNK_ELEMENTS.get(device.type, CHUNK_ELEMENTS["cuda"])
+    return min(MOST_ROWS, max(2, budget // widest))
+
+
+@dataclass
+class GraphEngine(Engine):
+    graph: Graph
+    dtype: torch.dtype
+
+    def read(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+        with own_numerics(images.device):
+            return self.graph.forward(images, torch.float32, layers)
+
+    def run(self, images: Tensor) -> Pass:
+        return _GraphPass(self.graph, self.dtype, images)
+
+
+class _GraphPass(Pass):
+    def __init__(self, graph: Graph, dtype: torch.dtype, images: Tensor) -> None:
+        self.graph, self.dtype = graph, dtype
+        self.tape: Tape = {}
+        with own_numerics(images.device):
+            self.logits = graph.forward(images, dtype, ["logits"], self.tape)["logits"]
+
+    def gradients(self, weights: Tensor) -> Tensor:
+        with own_numerics(weights.device):
+            return self.graph.backward(
+                weights, self.dtype, lambda index, step, grad: step.gradient(grad, self.tape[index])
+            )
+
+    def changes(self, steps: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+        with own_numerics(steps.device):
+            return self.graph.difference(steps, self.dtype, layers, self.tape)
+
+
+@dataclass
+class AutogradEngine(Engine):
+    """Always float32, since its differences are two passes subtracted."""
+
+    model: nn.Module
+    reason: str  # Why there is no graph.
+    one_at_a_time: bool  # A branch on the pixels must not see the rest of the batch.
+
+    def read(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+        with own_numerics(images.device):
+            return self.outputs(images, layers)
+
+    def run(self, images: Tensor) -> Pass:
+        return _AutogradPass(self, images)
+
+    def outputs(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+        if len(images) > (size := 1 if self.one_at_a_time else self.rows):
+            parts = [self.outputs(part, layers) for part in images.split(size)]
+            return {layer: torch.cat([part[layer] for part in parts]) for layer in layers}
+        found: dict[str, Tensor] = {}
+
+        def keep(layer: str, tensor: Tensor) -> None:
+            if layer in layers:  # A stage's output may be overwritten in place.
+                found[layer] = tensor.clone() if layer in self.layers.stages else tensor
+
+        self.layers.read(self.model, images.contiguous(), keep)
+        return found
+
+
+class _AutogradPass(Pass):
+    def __init__(self, engine: AutogradEngine, images: Tensor) -> None:
+        self.engine = engine
+        with own_numerics(images.device, grad=True):
+            self.images = images.detach().clone().requires_grad_()
+            self.outputs = engine.outputs(self.images, engine.layers.names)
+        self.logits = self.outputs["logits"].detach()
+
+    def gradients(self, weights: Tensor) -> Tensor:
+        logits = self.outputs["logits"]
+        with own_numerics(weights.device):
+            return torch.stack(
+                [torch.autograd.grad(logits, self.images, w, retain_graph=True)[0] for w in weights]
+            )
+
+    def changes(self, steps: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+        moved = self.engine.read((self.images.detach() + steps).flatten(0, 1), layers)
+        return {
+            layer: moved[layer].unflatten(0, steps.shape[:2]) - self.outputs[layer].detach()
+            for layer in layers
+        }

@@ -1,0 +1,102 @@
+"""What the processor offers: a device, bfloat16, and honest float32."""
+
+import ctypes
+import platform
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+
+from exaid_agd.errors import require_choice
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From malloc.h.
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@cache
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether bfloat16 runs natively. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    native = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
+    return device.type == "cpu" and bool(native) and torch.backends.mkldnn.is_available()
+
+
+def resolve_precision(precision: str, device: torch.device) -> str:
+    require_choice("precision", precision, PRECISIONS)
+    if precision == "auto":
+        return "bfloat16" if has_bfloat16(device) else "float32"
+    return precision
+
+
+class _Shared:
+    """Holds a process-wide setting from the first thread's entry to the last one's exit."""
+
+    def __init__(self, setting: Callable[[], AbstractContextManager[None]]) -> None:
+        self.setting = setting
+        self.lock = threading.Lock()
+        self.users = 0
+        self.stack = ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.stack.enter_context(self.setting())
+            self.users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.stack.close()
+
+
+@_Shared
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """TF32 keeps ten bits, too few to see a step of a third of a grey level."""
+    settings: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
+    saved = [setting.fp32_precision for setting in settings]
+    for setting in settings:
+        setting.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for setting, value in zip(settings, saved, strict=True):
+            setting.fp32_precision = value
+
+
+@_Shared
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """glibc returns activations to the kernel after each pass, and faulting them in again can
+    take a third of the time. Afterwards it gets the limits that it would itself have grown to."""
+    if _GLIBC:
+        _GLIBC.mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        _GLIBC.mallopt(_TRIM_THRESHOLD, 2**30)
+    try:
+        yield
+    finally:
+        if _GLIBC:
+            _GLIBC.mallopt(_TRIM_THRESHOLD, 64 * 2**20)
+
+
+@contextmanager
+def own_numerics(device: torch.device, grad: bool = False) -> Iterator[None]:
+    """Shut out the caller's inference mode, gradient mode, autocast and TF32."""
+    with (
+        torch.inference_mode(False),
+        torch.set_grad_enabled(grad),
+        torch.autocast(device.type, enabled=False),
+        without_tf32 if device.type == "cuda" else keeping_freed_memory,
+    ):
+        yield

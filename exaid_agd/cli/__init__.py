@@ -1,0 +1,1 @@
+"""The two commands: `exaid-agd`, and `python -m exaid_agd` for experiments."""

@@ -1,0 +1,36 @@
+"""The Lightning datamodule that turns clean and attacked images into AGD's feature vectors."""
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, TensorDataset
+
+from exaid_agd.classifier.observed import is_correct
+from exaid_agd.detectors.detector import Detector, FitData
+
+
+class FeatureDataModule(pl.LightningDataModule):
+    """Correctly classified clean images are labelled 0, and successful attacks 1.
+
+    Each set's features go through `data.cache`, so another fit on the same set reuses them.
+    """
+
+    features: Tensor
+    attacked: Tensor
+
+    def __init__(self, detector: Detector, data: FitData, batch_size: int = 256) -> None:
+        super().__init__()
+        self.detector, self.data, self.batch_size = detector, data, batch_size
+
+    def setup(self, stage: str = "fit") -> None:
+        data = self.data
+        clean, *attacked = (
+            self.detector.features_of(images, data.cache)["features"]
+            for images in (data.clean, *data.attacked)
+        )
+        clean = clean[is_correct(self.detector.classifier, data.clean, data.cache)]
+        self.features = torch.cat([clean, *attacked])
+        self.attacked = torch.arange(len(self.features)) >= len(clean)
+
+    def train_dataloader(self) -> DataLoader[tuple[Tensor, ...]]:
+        return DataLoader(TensorDataset(self.features, self.attacked), self.batch_size, shuffle=True)

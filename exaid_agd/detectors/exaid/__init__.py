@@ -1,0 +1,1 @@
+"""EXAID: per-class heads judge a prediction's explanation."""

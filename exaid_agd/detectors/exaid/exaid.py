@@ -1,0 +1,168 @@
+"""Algorithm 1 of the EXAID paper, its two variants, and the control without explanations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from exaid_agd.attacks import FGSM, Attack
+from exaid_agd.classifier import Classifier, Observed
+from exaid_agd.classifier.engines import GraphEngine
+from exaid_agd.classifier.observed import predictions_of
+from exaid_agd.data.cache import Arrays, Cache, under
+from exaid_agd.data.images import ImageSet, digest
+from exaid_agd.data.progress import batches_with_progress
+from exaid_agd.detectors.detector import FeatureDetector, FitData
+from exaid_agd.detectors.exaid.examples import Examples, correct_examples, wrong_examples
+from exaid_agd.detectors.exaid.heads import EvidenceHeads, MapHeads
+from exaid_agd.detectors.exaid.opinion import Opinion
+from exaid_agd.errors import require_choice, require_count
+from exaid_agd.explain import EXPLAINERS, Explainer
+from exaid_agd.seeding import seeded
+
+FAMILIAR_ATTACK = FGSM(epsilon=0.1)
+
+
+@dataclass(kw_only=True, eq=False)
+class ExaidUnknown(FeatureDetector):
+    """Scores the log-odds against the predicted class, as that class's head sees them."""
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": {"heads": "maps", "other_classes": "all", "background": 100, "epochs": 10}
+    }
+
+    heads: str = "evidence"  # Or "maps": the paper's network, on the image and the signed map.
+    explainer: str = "auto"  # DeepSHAP, or GradientShap where that has no rule.
+    background: int = 4
+    other_classes: int | str = 1  # Other-class negatives per image: a count, or "all".
+    wrong_negatives: bool = True
+    adversarial_negatives: bool = False
+    epochs: int = 6
+    trunk_steps: int = 1800
+
+    def __post_init__(self) -> None:
+        require_choice("heads", self.heads, ("evidence", "maps"))
+        require_choice("explainer", self.explainer, ("auto", *EXPLAINERS, "none"))
+        for name in ("background", "epochs", "trunk_steps"):
+            require_count(name, getattr(self, name))
+        for name in ("wrong_negatives", "adversarial_negatives"):
+            require_choice(f"value for {name}", getattr(self, name), (True, False))
+        if self.other_classes != "all":
+            require_count('other_classes, unless "all",', self.other_classes, least=0)
+
+    @property
+    def own_attacks(self) -> Sequence[Attack]:
+        return [FAMILIAR_ATTACK] if self.adversarial_negatives else []
+
+    def check(self, classifier: Classifier, images: Tensor) -> None:
+        self._make_explainer(classifier, images[:1])
+
+    def learn(self, classifier: Classifier, data: FitData) -> Arrays:
+        from exaid_agd.detectors.exaid.training import train_heads, train_opinion
+
+        order = torch.randperm(len(data.reference), generator=torch.Generator().manual_seed(data.seed))
+        state = {"background": data.reference.pixels[order[: self.background]]}
+        if self.heads == "evidence":
+            state |= data.cache(
+                "trunk",
+                {"images": data.reference.fingerprint, "steps": self.trunk_steps, "seed": data.seed},
+                lambda: train_opinion(classifier, data.reference, self.trunk_steps, data.seed),
+            )
+        self.load(classifier, state)
+        parts = [self._explained(*each, data.cache) for each in self._examples(data)]
+        examples = {name: torch.cat([part.pop(name) for part in parts]) for name in list(parts[0])}
+        with seeded(data.seed):
+            return state | train_heads(self._new_heads(), examples, self.epochs, classifier.device)
+
+    def unpack(self) -> None:
+        background = self.state["background"]
+        self._classes = self.classifier.engine(background.shape).classes
+        self.explain = self._make_explainer(self.classifier, background)
+        with seeded(0):  # Building a network draws from the caller's generator.
+            if self.heads == "evidence":
+                self.opinion = Opinion(background.shape[1], self._classes)
+                self._restore(self.opinion, "opinion")
+            if under("heads", self.state):
+                self.network = self._restore(self._new_heads(), "heads")
+
+    def features(self, observed: Observed) -> Tensor:
+        """The predicted class, and then what its head sees."""
+        classes = observed.predicted[:, None]
+        return torch.cat([classes, self._inputs(observed.images, classes)[:, 0]], 1)
+
+    def judge(self, features: Tensor) -> Tensor:
+        batches = (batch.to(self.classifier.device) for batch in features.split(256))
+        return -torch.cat([self.network(batch[:, 1:], batch[:, 0].long()) for batch in batches])
+
+    @cached_property
+    def feature_inputs(self) -> dict[str, object]:
+        trunk = under("opinion", self.state)
+        tensors = [self.state["background"], *(trunk[name] for name in sorted(trunk))]
+        return {"exaid": [self.heads, self.explainer], "state": digest(tensors)}
+
+    def _examples(self, data: FitData) -> list[tuple[ImageSet, Examples]]:
+        def predicted(images: ImageSet) -> Tensor:
+            return predictions_of(self.classifier, images, data.cache)
+
+        others = self._classes if isinstance(self.other_classes, str) else self.other_classes
+        clean = data.clean
+        correct = correct_examples(predicted(clean), clean.labels, self._classes, others, data.seed)
+        fooling = [*[clean] * self.wrong_negatives, *data.attacked]
+        return [(clean, correct), *((s, wrong_examples(predicted(s), s.labels)) for s in fooling)]
+
+    def _explained(self, images: ImageSet, examples: Examples, cache: Cache) -> Arrays:
+        def compute() -> Arrays:
+            # Whole maps for every class of every image would not fit in memory as float32.
+            dtype = torch.bfloat16 if self.heads == "maps" else torch.float32
+            inputs = torch.empty(0)
+            for rows, batch in batches_with_progress(images[examples.rows], "explaining"):
+                classes = examples.classes[rows].to(self.classifier.device)
+                part = self._inputs(self.classifier.prepare(batch.pixels), classes)
+                if not rows.start:
+                    inputs = torch.empty(len(examples.rows), *part.shape[1:], dtype=dtype)
+                inputs[rows] = part
+            return {"inputs": inputs.flatten(0, 1)}
+
+        chosen = digest([examples.rows, examples.classes])
+        key = {**self.feature_inputs, "images": images.fingerprint, "examples": chosen}
+        labels = {"classes": examples.classes.flatten(), "positive": examples.positive.flatten()}
+        return cache("explanations", key, compute) | labels
+
+    def _inputs(self, images: Tensor, classes: Tensor) -> Tensor:
+        """What the heads of classes (N, K) see, as (N, K, width)."""
+        maps = self.explain(images, classes) if self.explain else None
+        if self.heads == "evidence":
+            return self.opinion.evidence(images, classes, maps)
+        copies = images[:, None].expand(-1, classes.shape[1], -1, -1, -1)
+        return (copies if maps is None else torch.cat([copies, maps], 2)).flatten(2)
+
+    def _make_explainer(self, classifier: Classifier, background: Tensor) -> Explainer | None:
+        traced = isinstance(classifier.engine(background.shape), GraphEngine)
+        usual = "deepshap" if traced else "gradient_shap"
+        name = usual if self.explainer == "auto" else self.explainer
+        return None if name == "none" else EXPLAINERS[name](classifier, background)
+
+    def _new_heads(self) -> nn.Module:
+        if self.heads == "evidence":
+            return EvidenceHeads(3 if self.explain else 1, self._classes)
+        _, channels, height, width = self.state["background"].shape
+        return MapHeads((channels * (2 if self.explain else 1), height, width), self._classes)
+
+    def _restore(self, network: nn.Module, prefix: str) -> nn.Module:
+        network.load_state_dict(under(prefix, self.state))
+        return network.to(self.classifier.device).eval().requires_grad_(False)
+
+
+@dataclass(kw_only=True, eq=False)
+class ExaidFamiliar(ExaidUnknown):
+    adversarial_negatives: bool = True
+
+
+@dataclass(kw_only=True, eq=False)
+class SecondOpinion(ExaidUnknown):
+    """The same trunk, heads and examples, without the explanation."""
+
+    explainer: str = "none"

@@ -1,0 +1,28 @@
+"""The error that names a mistake in what the user supplied."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input. Commands print its message without a traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def require_choice(what: str, value: object, choices: Iterable[object]) -> None:
+    choices = list(choices)
+    valid = ", ".join(map(str, choices))
+    require(value in choices, f"Unknown {what} {value!r}. Valid values: {valid}.")
+
+
+def require_count(what: str, value: object, least: int = 1) -> None:
+    whole = isinstance(value, int) and not isinstance(value, bool) and value >= least
+    require(whole, f"{what} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_between(what: str, value: object, low: float, high: float) -> None:
+    inside = isinstance(value, int | float) and low <= value <= high
+    require(inside, f"{what} must be a number from {low:g} to {high:g}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Cached stages, metrics and tracking for the jobs of a sweep."""

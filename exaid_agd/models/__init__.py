@@ -1,0 +1,1 @@
+"""Architectures, their weights and their training."""
