@@ -11,14 +11,18 @@ import torch
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch's global generators, and afterwards leave the caller's as they were."""
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())):
+    with torch.random.fork_rng(
+        devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())
+    ):
         torch.manual_seed(seed)
         yield
 
 
 def make_key(seed: int | None) -> bytes:
     """Reproducible from a seed, and otherwise a fresh secret."""
-    return secrets.token_bytes(32) if seed is None else hashlib.sha256(f"key {seed}".encode()).digest()
+    return (
+        secrets.token_bytes(32) if seed is None else hashlib.sha256(f"key {seed}".encode()).digest()
+    )
 
 
 def derive_seed(*parts: object) -> int:

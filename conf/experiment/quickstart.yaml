@@ -9,10 +9,8 @@ scale:
 
 grids:
   - attack: fgsm,pgd
-    noise: eps_0.1,eps_0.3
-    detector: agd,exaid_unknown,second_opinion,margin
-    fit_attack: same
+    noise: eps_8_255,eps_16_255,eps_0.1
+    detector: &all agd,exaid_unknown,second_opinion,margin
   - attack: random_noise
-    noise: eps_0.3
-    detector: agd,exaid_unknown,second_opinion,margin
-    fit_attack: fgsm
+    noise: eps_0.1
+    detector: *all

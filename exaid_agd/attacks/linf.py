@@ -1,4 +1,4 @@
-"""Attacks with a budget per pixel: torchattacks' FGSM and PGD, and random noise as their control."""
+"""Attacks with a budget per pixel: torchattacks' FGSM and PGD, and random noise as a control."""
 
 from dataclasses import dataclass
 

@@ -14,13 +14,14 @@ from exaid_agd.classifier.checks import Images, check_logits, checked_pixels
 from exaid_agd.classifier.engines import (
     UNTRACED_WIDENING,
     AutogradEngine,
+    BranchingEngine,
     Engine,
     GraphEngine,
     Pass,
     rows_for,
 )
 from exaid_agd.classifier.hardware import own_numerics, resolve_precision
-from exaid_agd.classifier.layers import attach_hooks, find_layers
+from exaid_agd.classifier.layers import Layers, attach_hooks, find_layers
 from exaid_agd.classifier.memory import Memory
 from exaid_agd.classifier.normalize import Normalized, PerChannel
 from exaid_agd.classifier.trace import Untraceable, trace
@@ -78,7 +79,7 @@ class Classifier:
                 parameter.requires_grad_(False).grad = None
                 parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
         attach_hooks(self.plain.network)
-        self._named_layers = (embedding, stages)
+        self.named_layers = (embedding, stages)
         self._engines: dict[tuple[int, ...], Engine] = {}
         self._lock = threading.Lock()
         self.memory = Memory()
@@ -112,8 +113,12 @@ class Classifier:
             require_choice("layer", layer, engine.layers.names)
         # Networks often cannot take an empty batch, so a blank image supplies the shapes.
         chunks = pixels if len(pixels) else pixels.new_zeros(1, *pixels.shape[1:])
-        parts = [engine.read(to_float(c.to(self.device)), layers) for c in chunks.split(engine.rows)]
-        return {layer: torch.cat([part[layer] for part in parts])[: len(pixels)] for layer in layers}
+        parts = [
+            engine.read(to_float(c.to(self.device)), layers) for c in chunks.split(engine.rows)
+        ]
+        return {
+            layer: torch.cat([part[layer] for part in parts])[: len(pixels)] for layer in layers
+        }
 
     def logits(self, images: Images) -> Tensor:
         return self.read(images, ["logits"])["logits"]
@@ -145,7 +150,7 @@ class Classifier:
             )
         probe = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)).to(self.device)
         try:
-            layers, logits = find_layers(self.plain, probe[:1], *self._named_layers)
+            layers, logits = find_layers(self.plain, probe[:1], *self.named_layers)
         except InputError:
             raise
         except (RuntimeError, AssertionError, ValueError) as error:
@@ -156,7 +161,11 @@ class Classifier:
             graph = trace(self.plain, layers, probe, logits)
         except Untraceable as why:
             rows = rows_for(UNTRACED_WIDENING * probe[0].numel(), self.device)
-            return AutogradEngine(layers, classes, rows, self.plain, str(why), why.reads_values)
+            if not why.reads_values:
+                return AutogradEngine(layers, classes, rows, self.plain, str(why))
+            # Another image may not pass through the stages that the probe did.
+            layers = Layers(layers.embedding, tuple(self.named_layers[1] or ()))
+            return BranchingEngine(layers, classes, rows, self.plain, str(why), probe[:1])
         rows = rows_for(graph.widest, self.device)
         return GraphEngine(layers, classes, rows, graph, getattr(torch, self.precision))
 

@@ -46,7 +46,9 @@ class Conv(LinearStep):
         """This convolution with a per-channel affine step folded in."""
         scale, shift = after.scale.flatten(), after.shift.flatten()
         bias = self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias
-        return replace(self, weight=self.weight * scale.view(-1, 1, 1, 1), bias=bias * scale + shift)
+        return replace(
+            self, weight=self.weight * scale.view(-1, 1, 1, 1), bias=bias * scale + shift
+        )
 
     def _convolve(self, images: Tensor, bias: Tensor | None) -> Tensor:
         images = channels_last(images)
@@ -79,7 +81,9 @@ class Conv(LinearStep):
             return packed
 
         weight = self._laid_out(images, pack)
-        result: Tensor = _ONEDNN._convolution_pointwise(images, weight, bias, *shape, "none", [], "")
+        result: Tensor = _ONEDNN._convolution_pointwise(
+            images, weight, bias, *shape, "none", [], ""
+        )
         return result
 
     def _laid_out(self, images: Tensor, lay_out: Kernel) -> Tensor:

@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from exaid_agd.classifier.graph import Graph, Tape
@@ -91,7 +93,6 @@ class AutogradEngine(Engine):
 
     model: nn.Module
     reason: str  # Why there is no graph.
-    one_at_a_time: bool  # A branch on the pixels must not see the rest of the batch.
 
     def read(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
         with own_numerics(images.device):
@@ -101,9 +102,14 @@ class AutogradEngine(Engine):
         return _AutogradPass(self, images)
 
     def outputs(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
-        if len(images) > (size := 1 if self.one_at_a_time else self.rows):
-            parts = [self.outputs(part, layers) for part in images.split(size)]
-            return {layer: torch.cat([part[layer] for part in parts]) for layer in layers}
+        parts = [self._outputs(part, layers) for part in images.split(self._images_per_call)]
+        return {layer: torch.cat([part[layer] for part in parts]) for layer in layers}
+
+    @property
+    def _images_per_call(self) -> int:
+        return self.rows
+
+    def _outputs(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
         found: dict[str, Tensor] = {}
 
         def keep(layer: str, tensor: Tensor) -> None:
@@ -111,6 +117,28 @@ class AutogradEngine(Engine):
                 found[layer] = tensor.clone() if layer in self.layers.stages else tensor
 
         self.layers.read(self.model, images.contiguous(), keep)
+        return found
+
+
+@dataclass
+class BranchingEngine(AutogradEngine):
+    """For a network that branches on its pixels. A branch must not see the rest of the batch."""
+
+    probe: Tensor
+
+    @property
+    def _images_per_call(self) -> int:
+        return 1
+
+    @cached_property
+    def _embedding_width(self) -> int:
+        return super()._outputs(self.probe, ["embedding"])["embedding"].numel()
+
+    def _outputs(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+        found = super()._outputs(images, layers)
+        if "embedding" in found:  # Early exits have heads of different widths.
+            flat = found["embedding"].flatten(1)
+            found["embedding"] = F.adaptive_avg_pool1d(flat, self._embedding_width)
         return found
 
 

@@ -53,9 +53,7 @@ class Layers:
     def names(self) -> tuple[str, ...]:
         return ("logits", "embedding", *self.stages)
 
-    def read(
-        self, model: nn.Module, images: Tensor, keep: Callable[[str, Tensor], None]
-    ) -> None:
+    def read(self, model: nn.Module, images: Tensor, keep: Callable[[str, Tensor], None]) -> None:
         """Run `model`, handing each layer to `keep` before later steps can overwrite it."""
         heard = set()
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-
 Shapes = Sequence[torch.Size]  # One per input, without the batch dimension.
 
 

@@ -14,10 +14,14 @@ class Memory:
     """Forgets what was used longest ago. Safe to share between threads."""
 
     def __init__(self, size: int = MEMORY_BYTES) -> None:
-        self._store: LRUCache[Hashable, Tensor] = LRUCache(size, lambda t: t.nbytes + OVERHEAD_BYTES)
+        self._store: LRUCache[Hashable, Tensor] = LRUCache(
+            size, lambda t: t.nbytes + OVERHEAD_BYTES
+        )
         self._lock = threading.Lock()
 
-    def recall(self, owner: Hashable, keys: Iterable[tuple[int, int]]) -> dict[tuple[int, int], Tensor]:
+    def recall(
+        self, owner: Hashable, keys: Iterable[tuple[int, int]]
+    ) -> dict[tuple[int, int], Tensor]:
         with self._lock:
             return {key: self._store[owner, key] for key in keys if (owner, key) in self._store}
 

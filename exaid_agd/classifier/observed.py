@@ -40,5 +40,7 @@ def observed_batches(
     classifier: Classifier, images: ImageSet, outputs: Arrays, task: str
 ) -> Iterator[tuple[slice, Observed]]:
     for rows, batch in batches_with_progress(images, task):
-        logits, embedding = (outputs[n][rows].to(classifier.device) for n in ("logits", "embedding"))
+        logits, embedding = (
+            outputs[n][rows].to(classifier.device) for n in ("logits", "embedding")
+        )
         yield rows, Observed(classifier.prepare(batch.pixels), logits, embedding)

@@ -15,10 +15,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from exaid_agd.classifier.conv_step import Conv
 from exaid_agd.classifier.graph import IMAGE, Graph, Node
 from exaid_agd.classifier.layers import Layers
 from exaid_agd.classifier.linear_steps import Affine
-from exaid_agd.classifier.conv_step import Conv
 from exaid_agd.classifier.translate import Value, translate
 
 OPAQUE = -1  # Depends on the image, through something that has no rule.
@@ -38,7 +38,7 @@ class Untraceable(Exception):
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, probe: Tensor) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.batch = len(probe)
         self.nodes: dict[int, Node] = {}
         self.unruled: list[str] = []

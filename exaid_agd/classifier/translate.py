@@ -58,7 +58,7 @@ def translate(
     if _places(given) != [0]:
         return None
     if name in COPIES or (name in RESHAPES | {"expand", "slice"} and output.shape == first.shape):
-        return first  # type: ignore[no-any-return]
+        return first
     if name in RESHAPES:
         shape = output.shape[1:]
         return Rearrange(lambda x: x.reshape(len(x), *shape))

@@ -26,7 +26,9 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:5])) + (", ..." if len(names) > 5 else "")
 
 
-def map_folders(folders: Sequence[str], classes: int, names: Sequence[str] | None) -> dict[str, int]:
+def map_folders(
+    folders: Sequence[str], classes: int, names: Sequence[str] | None
+) -> dict[str, int]:
     """By `names`, if given. Otherwise by whichever of two readings fits: the folders are named
     after output numbers, or there is one per output in sorted order, as ImageFolder has it."""
     if names is not None:

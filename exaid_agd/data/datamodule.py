@@ -1,8 +1,9 @@
 """Lightning's view of tensors in memory."""
 
 import pytorch_lightning as pl
+import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 Batch = tuple[Tensor, ...]
 
@@ -32,5 +33,11 @@ class TensorDataModule(pl.LightningDataModule):
         # A short last batch would give batch norm poor statistics.
         whole_only = len(self.rows) > self.batch_size
         return DataLoader(
-            self.rows, self.batch_size, shuffle=True, collate_fn=tuple, drop_last=whole_only
+            self.rows,
+            self.batch_size,
+            sampler=RandomSampler(self.rows),
+            collate_fn=tuple,
+            drop_last=whole_only,
+            # The loader's draw for its workers would shift the global generator, but not on resume.
+            generator=torch.Generator(),
         )

@@ -1,5 +1,6 @@
 """From an image file to the 8-bit pixels that the classifier sees."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -72,7 +73,7 @@ def read_image(file: ImageFile) -> Image.Image:
             # A camera's JPEG may carry previews. Other frames could be what a model is shown.
             frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
             require(frames == 1, f"holds {frames} frames; save the one to judge by itself")
-            return _to_8_bits(ImageOps.exif_transpose(image))
+            return upright_rgb(image)
     except InputError:
         raise
     except Image.DecompressionBombError as error:
@@ -83,7 +84,19 @@ def read_image(file: ImageFile) -> Image.Image:
         raise InputError(f"cannot be read: {error}") from error
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
+def is_readable_format(path: Path) -> bool:
+    """By its first bytes. A file that cannot be opened counts, so that it fails, not vanishes."""
+    try:
+        with Image.open(path, formats=FORMATS) if path.is_file() else nullcontext() as image:
+            return image is not None
+    except UnidentifiedImageError:
+        return False
+    except Exception:
+        return True
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
     # Pillow's own conversion would clip these at 255 rather than scale them.
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

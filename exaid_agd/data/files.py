@@ -14,7 +14,9 @@ def looks_like_image(path: Path) -> bool:
     if path.name.startswith("._"):  # macOS keeps a file's metadata beside it under this prefix.
         return False
     suffix = path.suffix.lower()
-    return suffix in OTHER_IMAGE_SUFFIXES or mimetypes.types_map.get(suffix, "").startswith("image/")
+    return suffix in OTHER_IMAGE_SUFFIXES or mimetypes.types_map.get(suffix, "").startswith(
+        "image/"
+    )
 
 
 def walk(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:

@@ -109,7 +109,9 @@ def parquet_source(files: Sequence[Path], preprocessing: Preprocessing) -> Sourc
         table = pa.concat_tables([pq.read_table(file, memory_map=True) for file in files])
     except pa.ArrowException as error:
         raise InputError(f"Cannot read the Parquet files in {files[0].parent}: {error}") from error
-    encoded = [f.name for f in table.schema if pa.types.is_struct(f.type) and "bytes" in f.type.names]
+    encoded = [
+        f.name for f in table.schema if pa.types.is_struct(f.type) and "bytes" in f.type.names
+    ]
     require(
         len(encoded) == 1 and "label" in table.column_names,
         f"{files[0]} needs a `label` column and one of images, but has {table.column_names}.",
@@ -124,4 +126,6 @@ def parquet_source(files: Sequence[Path], preprocessing: Preprocessing) -> Sourc
     def locate(row: int) -> tuple[str, ImageFile]:
         return f"Row {row} of {files[0].parent}", io.BytesIO(images[row]["bytes"].as_py())
 
-    return Source(torch.tensor(labels.to_numpy()).long(), lambda r: decode_all(r, locate, preprocessing))
+    return Source(
+        torch.tensor(labels.to_numpy()).long(), lambda r: decode_all(r, locate, preprocessing)
+    )

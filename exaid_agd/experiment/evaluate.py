@@ -53,8 +53,13 @@ def _evaluate(job: Job, store: Store) -> Arrays:
     calibration = Calibration(score_set(detector, splits["calibration"], key, cache), job.fpr)
 
     test, attack = splits["test"], job.threat.attack
-    rows, attacked = attack_correct(classifier, attack, test[: job.threat.most_images], job.seed, cache)
-    groups = {CLEAN: (slice(None), test), ADVERSARIAL: (rows[attacked.success], attacked.successful)}
+    rows, attacked = attack_correct(
+        classifier, attack, test[: job.threat.most_images], job.seed, cache
+    )
+    groups = {
+        CLEAN: (torch.arange(len(test)), test),
+        ADVERSARIAL: (rows[attacked.success], attacked.successful),
+    }
     if attack.is_control:
         groups[HARMLESS] = (rows[~attacked.success], attacked.images[~attacked.success])
     parts = []
@@ -82,7 +87,9 @@ def _evaluate(job: Job, store: Store) -> Arrays:
 
 def _check_weights(setting: Setting, cache: Cache) -> None:
     """Weights trained on more rows than were declared do far better on those than on the test."""
-    fit, test = (is_correct(setting.classifier, setting.splits[n], cache).double() for n in ("fit", "test"))
+    fit, test = (
+        is_correct(setting.classifier, setting.splits[n], cache).double() for n in ("fit", "test")
+    )
     pooled = torch.cat([fit, test]).mean()
     deviation = (pooled * (1 - pooled) * (1 / len(fit) + 1 / len(test))).sqrt()
     require(

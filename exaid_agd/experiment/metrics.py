@@ -33,7 +33,9 @@ class Scores:
 
 def auroc(scores: Scores, negative: Mask, positive: Mask, weights: Floats | None = None) -> float:
     """The chance that a positive outscores a negative, ties counting half. NaN without both."""
-    return _Comparison(scores, negative, positive)(np.ones(len(negative)) if weights is None else weights)
+    return _Comparison(scores, negative, positive)(
+        np.ones(len(negative)) if weights is None else weights
+    )
 
 
 class _Comparison:
@@ -63,7 +65,9 @@ def bootstrap(scores: Scores, resamples: int) -> Floats:
     compare = _Comparison(scores, scores.correct_clean, scores.of(ADVERSARIAL))
     generator = np.random.default_rng(0)
     draws = (generator.integers(len(sources), size=len(sources)) for _ in range(resamples))
-    return np.array([compare(np.bincount(d, minlength=len(sources))[which] * 1.0) for d in draws])
+    return np.array(
+        [compare(np.bincount(d, minlength=len(sources))[which].astype(float)) for d in draws]
+    )
 
 
 def interval(samples: Floats) -> tuple[float, float]:
@@ -77,7 +81,9 @@ def summarise(scores: Scores, resamples: int) -> dict[str, float]:
     clean, correct, adversarial = scores.of(CLEAN), scores.correct_clean, scores.of(ADVERSARIAL)
     low, high = interval(bootstrap(scores, resamples))
     predicted_as = (scores.predicted == label for label in np.unique(scores.predicted[adversarial]))
-    per_class = np.array([auroc(scores, correct & here, adversarial & here) for here in predicted_as])
+    per_class = np.array(
+        [auroc(scores, correct & here, adversarial & here) for here in predicted_as]
+    )
     return {
         "auroc": auroc(scores, correct, adversarial),
         "auroc_low": low,

@@ -55,7 +55,9 @@ def _build(job: Job, store: Store) -> Setting:
         trained = _trained(job, Normalized(network, model.mean, model.std), train, store)
         network.load_state_dict(under("weights", trained))
     classifier = Classifier(network.to(job.device), model.mean, model.std, precision=job.precision)
-    return Setting(splits, stored["test.rows"], classifier, nested("curves", under("curves", trained)))
+    return Setting(
+        splits, stored["test.rows"], classifier, nested("curves", under("curves", trained))
+    )
 
 
 def _split(data: DataSettings, downloads: Path) -> Arrays:

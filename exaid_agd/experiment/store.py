@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from safetensors import SafetensorError
@@ -32,7 +33,7 @@ def _plain(value: object) -> object:
         return _file_signature(value)
     if not is_dataclass(value):
         raise TypeError(f"A {type(value).__name__} cannot be part of a cache key.")
-    kind = type(value)
+    kind: Any = type(value)
     settings = {each.name: getattr(value, each.name) for each in fields(value)}
     return [kind.__module__, kind.__qualname__, _plugin_source(kind), settings]
 

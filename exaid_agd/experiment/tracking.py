@@ -25,7 +25,9 @@ def choose_mode(mode: str) -> Any:
 
 
 @contextmanager
-def tracked(config: Mapping[str, Any], identity: Mapping[str, Any], folder: Path) -> Iterator[Record]:
+def tracked(
+    config: Mapping[str, Any], identity: Mapping[str, Any], folder: Path
+) -> Iterator[Record]:
     """Yields the function that logs the job's outcome. An exception marks the run as failed."""
     settings = config["wandb"]
     if (mode := choose_mode(settings["mode"])) == "disabled":

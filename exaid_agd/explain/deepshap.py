@@ -6,7 +6,6 @@ Each map sums to f_c(x) - mean f_c(background).
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 

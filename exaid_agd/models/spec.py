@@ -47,7 +47,9 @@ def _from_timm(name: str, weights: Path | None) -> NamedModel:
         "Name your own model as package.module:factory.",
     )
     try:
-        module: Any = timm.create_model(name, pretrained=weights is None, **_head_size(name, weights))
+        module: Any = timm.create_model(
+            name, pretrained=weights is None, **_head_size(name, weights)
+        )
     except (OSError, RuntimeError) as error:
         raise InputError(f"Could not get {name}'s weights: {error}") from error
     if weights:

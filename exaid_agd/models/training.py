@@ -54,7 +54,7 @@ class ClassifierModule(CurveKeepingModule):
 
     def __init__(self, network: nn.Module, recipe: Recipe, seed: int) -> None:
         super().__init__(recipe.epochs)
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)
         self.recipe = recipe
         self.seed = seed
 
@@ -90,7 +90,7 @@ class TimeEstimate(pl.Callback):
         self.subject = subject
         self.stamps: list[float] = []
 
-    def on_train_batch_end(self, trainer: pl.Trainer, *args: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: pl.Trainer, *args: Any) -> None:
         if len(self.stamps) > self.LAST:
             return
         self.stamps.append(time.perf_counter())

@@ -17,7 +17,7 @@ CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "ne
 
 
 def load_weights(network: nn.Module, path: Path) -> None:
-    """Keys may share a prefix, such as DataParallel's `module.` or a Lightning module's `model.`."""
+    """Keys may share a prefix, such as DataParallel's `module.` or Lightning's `model.`."""
     stored = read_weights(path)
     wanted = network.state_dict()
     needed = [name for name in wanted if not name.endswith("num_batches_tracked")]
@@ -61,5 +61,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     except (SafetensorError, RuntimeError, EOFError, KeyError, IndexError, OSError) as error:
         raise InputError(f"{path} is damaged, or is not a weights file: {error}") from error
     require(isinstance(content, Mapping), f"{path} holds no state dict.")
-    inner = next((content[k] for k in CHECKPOINT_KEYS if isinstance(content.get(k), Mapping)), content)
+    inner = next(
+        (content[k] for k in CHECKPOINT_KEYS if isinstance(content.get(k), Mapping)), content
+    )
     return {str(name): value for name, value in inner.items() if isinstance(value, Tensor)}

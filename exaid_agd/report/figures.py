@@ -22,13 +22,17 @@ def noise_figure(results: Sequence[Result]) -> str | None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(2.2 + 3.8 * len(panels), 3.6), layout="constrained")
-    colours = {name: f"C{i % 10}" for i, name in enumerate(dict.fromkeys(map(detector_label, results)))}
+    colours = {
+        name: f"C{i % 10}" for i, name in enumerate(dict.fromkeys(map(detector_label, results)))
+    }
     handles = {}
     axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for panel, (attack, lines) in zip(axes, panels.items(), strict=True):
         for name, points in lines.items():
             budgets = [point.identity["noise"] for point in points]
-            value, low, high = ([p.metrics[f"auroc{end}"] for p in points] for end in ("", "_low", "_high"))
+            value, low, high = (
+                [p.metrics[f"auroc{end}"] for p in points] for end in ("", "_low", "_high")
+            )
             (handles[name],) = panel.plot(budgets, value, "o-", color=colours[name], markersize=4)
             panel.fill_between(budgets, low, high, color=colours[name], alpha=0.12, linewidth=0)
         ticks = sorted({point.identity["noise"] for points in lines.values() for point in points})

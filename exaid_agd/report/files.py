@@ -60,11 +60,17 @@ def _write_csv(results: Sequence[Result], folder: Path) -> None:
     rows = [
         result.identity
         | {"variant": shlex.join(result.identity["variant"]), "status": result.status}
-        | {name: "" if math.isnan(v := result.metrics.get(name, math.nan)) else v for name in METRICS}
+        | {
+            name: "" if math.isnan(v := result.metrics.get(name, math.nan)) else v
+            for name in METRICS
+        }
         | {"folder": str(result.folder.relative_to(folder)), "error": result.error}
         for result in results
     ]
-    with atomic_path(folder / "results.csv") as path, path.open("w", newline="", encoding="utf-8") as file:
+    with (
+        atomic_path(folder / "results.csv") as path,
+        path.open("w", newline="", encoding="utf-8") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(rows[0])
         writer.writerows(map(spreadsheet_cell, row.values()) for row in rows)

@@ -51,7 +51,11 @@ def by_setting(results: Sequence[Result]) -> dict[str, list[Result]]:
     groups: dict[str, list[Result]] = {}
     for result in results:
         job = result.identity
-        own = [v for v in job["variant"] if v not in common and not v.startswith(("attack.", "detector."))]
+        own = [
+            v
+            for v in job["variant"]
+            if v not in common and not v.startswith(("attack.", "detector."))
+        ]
         title = ", ".join([job["dataset"], job["model"], f"seed {job['seed']}", *own])
         groups.setdefault(title, []).append(result)
     return groups
@@ -61,7 +65,9 @@ def _percent(value: float, form: str = ".1f") -> str:
     return "n/a" if math.isnan(value) else format(100 * value, form)
 
 
-def _grid(results: Sequence[Result], cell: Callable[[Result], str]) -> tuple[list[str], list[list[str]]]:
+def _grid(
+    results: Sequence[Result], cell: Callable[[Result], str]
+) -> tuple[list[str], list[list[str]]]:
     detectors = list(dict.fromkeys(map(detector_label, results)))
     cells: dict[str, dict[str, str]] = {}
     for result in results:
@@ -74,11 +80,17 @@ def _grid(results: Sequence[Result], cell: Callable[[Result], str]) -> tuple[lis
 def auroc_table(results: Sequence[Result]) -> Table:
     def cell(result: Result) -> str:
         value, low, high = (result.metrics[f"auroc{end}"] for end in ("", "_low", "_high"))
-        return "n/a" if math.isnan(value) else f"{_percent(value)} [{_percent(low, '.0f')}, {_percent(high, '.0f')}]"
+        return (
+            "n/a"
+            if math.isnan(value)
+            else f"{_percent(value)} [{_percent(low, '.0f')}, {_percent(high, '.0f')}]"
+        )
 
     header, rows = _grid(results, cell)
     fooled = {
-        attack_label(r): f"{r.metrics['n_adversarial']} ({_percent(r.metrics['attack_success'], '.0f')}%)"
+        attack_label(
+            r
+        ): f"{r.metrics['n_adversarial']} ({_percent(r.metrics['attack_success'], '.0f')}%)"
         for r in results
         if r.metrics
     }
@@ -116,10 +128,14 @@ def paired_table(results: Sequence[Result]) -> Table:
         ours, theirs = result.scores(), control.scores()
         if not np.array_equal(ours.source, theirs.source):
             return "n/a"
-        low, high = interval(bootstrap(ours, PAIRED_RESAMPLES) - bootstrap(theirs, PAIRED_RESAMPLES))
+        low, high = interval(
+            bootstrap(ours, PAIRED_RESAMPLES) - bootstrap(theirs, PAIRED_RESAMPLES)
+        )
         difference = result.metrics["auroc"] - control.metrics["auroc"]
         return "{} [{}, {}]".format(*(_percent(value, "+.1f") for value in (difference, low, high)))
 
-    paired = [r for r in scored if r.identity["detector"].startswith("exaid_") and pairing(r) in controls]
+    paired = [
+        r for r in scored if r.identity["detector"].startswith("exaid_") and pairing(r) in controls
+    ]
     note = f"EXAID's AUROC minus {CONTROL}'s on the same images, with paired 95% intervals."
     return Table("What the explanation adds, in points", note, *_grid(paired, cell))

@@ -33,4 +33,6 @@ class FeatureDataModule(pl.LightningDataModule):
         self.attacked = torch.arange(len(self.features)) >= len(clean)
 
     def train_dataloader(self) -> DataLoader[tuple[Tensor, ...]]:
-        return DataLoader(TensorDataset(self.features, self.attacked), self.batch_size, shuffle=True)
+        return DataLoader(
+            TensorDataset(self.features, self.attacked), self.batch_size, shuffle=True
+        )

@@ -36,14 +36,18 @@ class Directions:
             here = forward.logits if logits is None else logits[rows]
             signs = forward.gradients(loss_direction(here, classes[rows].T)).sign()
             changes = [forward.changes(step * signs, self.layers) for step in self.steps]
-            units = [F.normalize(c[layer].flatten(2), dim=2) for c in changes for layer in self.layers]
+            units = [
+                F.normalize(c[layer].flatten(2), dim=2) for c in changes for layer in self.layers
+            ]
             parts.append(torch.cat(units, 2).transpose(0, 1))
         return torch.cat(parts)
 
     def of_references(self, rows: Tensor, classes: Tensor) -> Tensor:
         """Like `of`, remembering the results, since many images share a prototype."""
         owner = (self.references.fingerprint, self.steps, self.layers)
-        pairs = [(r, c) for r, top in zip(rows.tolist(), classes.tolist(), strict=True) for c in top]
+        pairs = [
+            (r, c) for r, top in zip(rows.tolist(), classes.tolist(), strict=True) for c in top
+        ]
         known = self.classifier.memory.recall(owner, pairs)
         fresh = self._compute([pair for pair in dict.fromkeys(pairs) if pair not in known])
         self.classifier.memory.keep(owner, fresh)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from exaid_agd.attacks import FGSM, Attack
 from exaid_agd.classifier import Classifier, Observed
-from exaid_agd.classifier.engines import GraphEngine
 from exaid_agd.classifier.observed import predictions_of
 from exaid_agd.data.cache import Arrays, Cache, under
 from exaid_agd.data.images import ImageSet, digest
@@ -20,7 +19,7 @@ from exaid_agd.detectors.exaid.examples import Examples, correct_examples, wrong
 from exaid_agd.detectors.exaid.heads import EvidenceHeads, MapHeads
 from exaid_agd.detectors.exaid.opinion import Opinion
 from exaid_agd.errors import require_choice, require_count
-from exaid_agd.explain import EXPLAINERS, Explainer
+from exaid_agd.explain import EXPLAINERS, Explainer, best_explainer
 from exaid_agd.seeding import seeded
 
 FAMILIAR_ATTACK = FGSM(epsilon=0.1)
@@ -63,12 +62,18 @@ class ExaidUnknown(FeatureDetector):
     def learn(self, classifier: Classifier, data: FitData) -> Arrays:
         from exaid_agd.detectors.exaid.training import train_heads, train_opinion
 
-        order = torch.randperm(len(data.reference), generator=torch.Generator().manual_seed(data.seed))
+        order = torch.randperm(
+            len(data.reference), generator=torch.Generator().manual_seed(data.seed)
+        )
         state = {"background": data.reference.pixels[order[: self.background]]}
         if self.heads == "evidence":
             state |= data.cache(
                 "trunk",
-                {"images": data.reference.fingerprint, "steps": self.trunk_steps, "seed": data.seed},
+                {
+                    "images": data.reference.fingerprint,
+                    "steps": self.trunk_steps,
+                    "seed": data.seed,
+                },
                 lambda: train_opinion(classifier, data.reference, self.trunk_steps, data.seed),
             )
         self.load(classifier, state)
@@ -140,10 +145,10 @@ class ExaidUnknown(FeatureDetector):
         return (copies if maps is None else torch.cat([copies, maps], 2)).flatten(2)
 
     def _make_explainer(self, classifier: Classifier, background: Tensor) -> Explainer | None:
-        traced = isinstance(classifier.engine(background.shape), GraphEngine)
-        usual = "deepshap" if traced else "gradient_shap"
-        name = usual if self.explainer == "auto" else self.explainer
-        return None if name == "none" else EXPLAINERS[name](classifier, background)
+        if self.explainer == "none":
+            return None
+        kind = EXPLAINERS.get(self.explainer) or best_explainer(classifier, background.shape)
+        return kind(classifier, background)
 
     def _new_heads(self) -> nn.Module:
         if self.heads == "evidence":
