@@ -22,9 +22,13 @@ CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "co
 def task(config: DictConfig) -> None:
     settings = HydraConfig.get()
     try:
-        run_job(plain_config(config), list(settings.overrides.task), Path(settings.runtime.output_dir))
+        run_job(
+            plain_config(config), list(settings.overrides.task), Path(settings.runtime.output_dir)
+        )
     except Exception as error:
-        log.error("Job %s failed: %s", settings.job.num, error, exc_info=not isinstance(error, InputError))
+        log.error(
+            "Job %s failed: %s", settings.job.num, error, exc_info=not isinstance(error, InputError)
+        )
         raise
 
 

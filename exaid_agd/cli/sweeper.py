@@ -31,7 +31,9 @@ def plain_config(config: DictConfig) -> dict[str, Any]:
         config.pop("hydra", None)
         config.pop("grids")
     try:
-        return cast("dict[str, Any]", OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+        return cast(
+            "dict[str, Any]", OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        )
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} needs a value.") from error
     except InterpolationKeyError:
@@ -68,8 +70,12 @@ class GridSweeper(Sweeper):
         for override in OverridesParser.create(self.loader).parse_overrides(list(arguments)):
             key = override.get_key_element()
             if override.is_sweep_override():
-                require(override.is_discrete_sweep(), f"{override.input_line} is not a list of values.")
-                axes[key.lstrip("+")] = [f"{key}={value}" for value in override.sweep_string_iterator()]
+                require(
+                    override.is_discrete_sweep(), f"{override.input_line} is not a list of values."
+                )
+                axes[key.lstrip("+")] = [
+                    f"{key}={value}" for value in override.sweep_string_iterator()
+                ]
             else:
                 axes[key.lstrip("+")] = [override.input_line or ""]
         return axes

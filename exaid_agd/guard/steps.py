@@ -23,8 +23,12 @@ class FitAttack:
     attack: Attack
     start: float = 0.0
     stop: float = 1.0
+    reserve: bool = False  # Made only if the attacks before it seldom succeeded.
 
 
+ENOUGH_SUCCESSES = 0.5  # Per image, over all attacks.
+# For models that 16/255 seldom fools, such as those of handwritten digits.
+RESERVES = tuple(FitAttack(PGD(epsilon=n / 255), 0.0, 0.5, reserve=True) for n in (32, 64, 128))
 # Small budgets get the most images, since they often fail and are the hardest to detect.
 MIXTURE = (
     FitAttack(FGSM(epsilon=1 / 255), 0.0, 0.6),
@@ -37,6 +41,7 @@ MIXTURE = (
     FitAttack(PGD(epsilon=4 / 255), 0.25, 0.45),
     FitAttack(PGD(epsilon=8 / 255), 0.45, 0.55),
     FitAttack(PGD(epsilon=16 / 255), 0.55, 0.65),
+    *RESERVES,
 )
 
 
@@ -50,8 +55,28 @@ def attack_correct(
         result = run_attack(classifier, attack, images[rows], derive_seed(seed, images.fingerprint))
         return {"pixels": result.images.pixels, "success": result.success}
 
-    stored = cache("attack", {"attack": attack, "images": images.fingerprint, "seed": seed}, compute)
+    stored = cache(
+        "attack", {"attack": attack, "images": images.fingerprint, "seed": seed}, compute
+    )
     return rows, Attacked(ImageSet(stored["pixels"], images.labels[rows]), stored["success"])
+
+
+def run_plan(
+    classifier: Classifier,
+    plan: Sequence[FitAttack],
+    images: ImageSet,
+    seed: int,
+    cache: Cache = no_cache,
+) -> list[tuple[Attack, ImageSet]]:
+    """Each attack that was made, with its successes."""
+    made: list[tuple[Attack, ImageSet]] = []
+    for part in plan:
+        if part.reserve and sum(len(found) for _, found in made) >= ENOUGH_SUCCESSES * len(images):
+            continue
+        sources = images[round(part.start * len(images)) : round(part.stop * len(images))]
+        _, result = attack_correct(classifier, part.attack, sources, seed, cache)
+        made.append((part.attack, result.successful))
+    return made
 
 
 def fit_detector(
@@ -62,11 +87,8 @@ def fit_detector(
     detector.check(classifier, data.reference.pixels)
 
     def compute() -> Arrays:
-        attacked = []
-        for part in plan:
-            sources = data.clean[round(part.start * len(data.clean)) : round(part.stop * len(data.clean))]
-            _, result = attack_correct(classifier, part.attack, sources, data.seed, data.cache)
-            attacked.append(result.successful)
+        made = run_plan(classifier, plan, data.clean, data.seed, data.cache)
+        attacked = [successes for _, successes in made]
         with own_numerics(classifier.device):
             return replace(detector).learn(classifier, replace(data, attacked=attacked))
 
