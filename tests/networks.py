@@ -103,11 +103,12 @@ class EarlyExit(nn.Module):
 
 
 def with_own_relus(network):
-    """A torchvision ResNet with one out-of-place ReLU module per call, as captum and shap need."""
+    """With one out-of-place ReLU module per call, as captum and shap need."""
     traced = torch.fx.symbolic_trace(copy.deepcopy(network))
     for index, node in enumerate(traced.graph.nodes):
-        if node.op == "call_module" and isinstance(traced.get_submodule(node.target), nn.ReLU):
-            node.target = f"relu_{index}"
+        module = traced.get_submodule(node.target) if node.op == "call_module" else None
+        if node.target is F.relu or isinstance(module, nn.ReLU):
+            node.op, node.target, node.kwargs = "call_module", f"relu_{index}", {}
             traced.add_submodule(node.target, nn.ReLU())
     traced.delete_all_unused_submodules()
     traced.recompile()
