@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from exaid_agd import Classifier, InputError
-from exaid_agd.classifier import hardware
+from exaid_agd.classifier import conv_step, hardware
 from exaid_agd.classifier.conv_step import Conv
 from exaid_agd.classifier.engines import AutogradEngine, GraphEngine
 from exaid_agd.classifier.logits import loss_direction
@@ -34,8 +34,11 @@ def cosine(first, second):
     return F.cosine_similarity(first.flatten().double(), second.flatten().double(), 0)
 
 
+@pytest.mark.parametrize("packed", [True, False], ids=["oneDNN", "as on a GPU"])
 @pytest.mark.parametrize("name", [*TRACED, *UNTRACED])
-def test_logits_gradients_and_differences_equal_autograds(name):
+def test_logits_gradients_and_differences_equal_autograds(name, packed, monkeypatch):
+    if not packed:
+        monkeypatch.setattr(conv_step, "_can_pack", lambda like: False)
     network = settled((TRACED | UNTRACED)[name]())
     classifier = Classifier(network, (0.4, 0.5, 0.6), 0.25, precision="float32")
     engine = classifier.engine(SHAPE)
@@ -54,6 +57,8 @@ def test_logits_gradients_and_differences_equal_autograds(name):
     for k in range(2):
         (expected,) = torch.autograd.grad(logits, images, weights[k].double(), retain_graph=True)
         assert (gradients[k] - expected).norm() < 0.02 * expected.norm()
+        fast = torch.autograd.grad(classifier.fast(images), images, weights[k])[0]
+        assert (fast - expected).norm() < 0.02 * expected.norm()
         moved = exact(images + steps[k]) - logits
         assert (changes[k] - moved).norm() < 0.01 * moved.norm()
 

@@ -64,6 +64,13 @@ def test_augmenting_draws_every_crop_and_nothing_else(flip):
     assert torch.equal(drawn.unique(dim=0), torch.stack(crops).unique(dim=0))
 
 
+def test_cropping_draws_windows_of_three_quarters():
+    image = torch.rand(1, 1, 32, 32)
+    windows = F.unfold(image, 24)[0].T
+    drawn = augment(image.expand(2000, -1, -1, -1), 0.125, flip=False, cropped=True)
+    assert torch.equal(drawn.flatten(1).unique(dim=0), windows.unique(dim=0))
+
+
 @pytest.mark.parametrize(
     ("name", "parameters"), [("resnet18", 11_173_962), ("resnet34", 21_282_122)]
 )

@@ -17,7 +17,6 @@ from exaid_agd.classifier.engines import (
     BranchingEngine,
     Engine,
     GraphEngine,
-    Pass,
     rows_for,
 )
 from exaid_agd.classifier.hardware import own_numerics, resolve_precision
@@ -173,7 +172,7 @@ class Classifier:
 class _ThroughEngine(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, images: Tensor, engine: Engine) -> Tensor:
-        passes: list[Pass] = [engine.run(chunk) for chunk in images.split(engine.rows)]
+        passes = [engine.run(chunk, gradients_only=True) for chunk in images.split(engine.rows)]
         context.passes = passes
         return torch.cat([each.logits for each in passes])
 

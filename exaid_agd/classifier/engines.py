@@ -47,8 +47,8 @@ class Engine(ABC):
         """The layers' outputs, computed in float32."""
 
     @abstractmethod
-    def run(self, images: Tensor) -> Pass:
-        """A pass at the classifier's working precision."""
+    def run(self, images: Tensor, gradients_only: bool = False) -> Pass:
+        """A pass at the classifier's working precision. It is faster without `changes`."""
 
 
 def rows_for(widest: int, device: torch.device) -> int:
@@ -65,16 +65,19 @@ class GraphEngine(Engine):
         with own_numerics(images.device):
             return self.graph.forward(images, torch.float32, layers)
 
-    def run(self, images: Tensor) -> Pass:
-        return _GraphPass(self.graph, self.dtype, images)
+    def run(self, images: Tensor, gradients_only: bool = False) -> Pass:
+        return _GraphPass(self.graph, self.dtype, images, gradients_only)
 
 
 class _GraphPass(Pass):
-    def __init__(self, graph: Graph, dtype: torch.dtype, images: Tensor) -> None:
-        self.graph, self.dtype = graph, dtype
+    def __init__(
+        self, graph: Graph, dtype: torch.dtype, images: Tensor, gradients_only: bool
+    ) -> None:
+        self.graph, self.dtype, self.gradients_only = graph, dtype, gradients_only
         self.tape: Tape = {}
         with own_numerics(images.device):
-            self.logits = graph.forward(images, dtype, ["logits"], self.tape)["logits"]
+            outputs = graph.forward(images, dtype, ["logits"], self.tape, gradients_only)
+        self.logits = outputs["logits"]
 
     def gradients(self, weights: Tensor) -> Tensor:
         with own_numerics(weights.device):
@@ -83,6 +86,7 @@ class _GraphPass(Pass):
             )
 
     def changes(self, steps: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+        assert not self.gradients_only
         with own_numerics(steps.device):
             return self.graph.difference(steps, self.dtype, layers, self.tape)
 
@@ -98,7 +102,7 @@ class AutogradEngine(Engine):
         with own_numerics(images.device):
             return self.outputs(images, layers)
 
-    def run(self, images: Tensor) -> Pass:
+    def run(self, images: Tensor, gradients_only: bool = False) -> Pass:
         return _AutogradPass(self, images)
 
     def outputs(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """A traced network, and the three ways to run it: forward, as a difference, and backward."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from exaid_agd.classifier.conv_step import Conv
 from exaid_agd.classifier.linear_steps import LinearStep, channels_last
-from exaid_agd.classifier.nonlinear_steps import NonlinearStep, Tensors
+from exaid_agd.classifier.nonlinear_steps import NonlinearStep, Relu, Tensors
 
 IMAGE = 0
 # The inputs of each nonlinear node, by its index.
@@ -44,6 +45,14 @@ class Graph:
             for index in past_a_conv
             if len(self.shapes[index]) == 3 and self.shapes[index][1:].numel() > 1
         }
+        uses = Counter([*outputs.values(), *(i for node in nodes.values() for i in node.inputs)])
+        # Convolutions that feed only a ReLU, and can apply it themselves.
+        self.rectified = {
+            source
+            for node in nodes.values()
+            if isinstance(node.step, Relu) and uses[source := node.inputs[0]] == 1
+            if source != IMAGE and isinstance(nodes[source].step, Conv)
+        }
 
     @property
     def widest(self) -> int:
@@ -51,12 +60,22 @@ class Graph:
         return max(shape.numel() for shape in self.shapes.values())
 
     def forward(
-        self, images: Tensor, dtype: torch.dtype, layers: Sequence[str], tape: Tape | None = None
+        self,
+        images: Tensor,
+        dtype: torch.dtype,
+        layers: Sequence[str],
+        tape: Tape | None = None,
+        gradients_only: bool = False,
     ) -> dict[str, Tensor]:
+        """A tape that is for `gradients_only` may hold a ReLU's output in place of its input."""
+        rectified = self.rectified if tape is None or gradients_only else set()
+
         def run(index: int, node: Node, inputs: list[Tensor]) -> Tensor:
             if tape is not None and isinstance(node.step, NonlinearStep):
                 tape[index] = inputs
-            return node.step.forward(*inputs)
+            if isinstance(node.step, Conv):
+                return node.step.forward(*inputs, rectify=index in rectified)
+            return inputs[0] if node.inputs[0] in rectified else node.step.forward(*inputs)
 
         return self._sweep(images, dtype, layers, run)
 
@@ -84,7 +103,9 @@ class Graph:
                 continue
             node, grad = self.nodes[index], grads.pop(index)
             shapes = [self.shapes[source] for source in node.inputs]
-            if isinstance(node.step, LinearStep):
+            if isinstance(node.step, Conv) and node.inputs[0] in grads:
+                parts = node.step.transpose(grad, shapes, grads.pop(node.inputs[0]))
+            elif isinstance(node.step, LinearStep):
                 parts = node.step.transpose(grad, shapes)
             else:
                 pulled = zip(pull(index, node.step, grad.unflatten(0, lead)), shapes, strict=True)

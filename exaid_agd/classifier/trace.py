@@ -4,9 +4,7 @@ At this level `nn.ReLU`, `F.relu` and `x.relu_()` are one operation, and Python 
 do no harm, both of which defeat a tracer that reads modules or source.
 """
 
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,10 +13,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from exaid_agd.classifier.conv_step import Conv
+from exaid_agd.classifier.folding import fold
 from exaid_agd.classifier.graph import IMAGE, Graph, Node
 from exaid_agd.classifier.layers import Layers
-from exaid_agd.classifier.linear_steps import Affine
 from exaid_agd.classifier.translate import Value, translate
 
 OPAQUE = -1  # Depends on the image, through something that has no rule.
@@ -128,28 +125,8 @@ def trace(model: nn.Module, layers: Layers, probe: Tensor, first_logits: Tensor)
     if recorder.unruled or OPAQUE in outputs.values():
         names = ", ".join(dict.fromkeys(recorder.unruled))
         raise Untraceable(names or "an in-place write through a view")
-    graph = Graph(_fold(recorder.nodes, outputs), outputs, probe.shape[1:])
+    graph = Graph(fold(recorder.nodes, outputs), outputs, probe.shape[1:])
     replayed = graph.forward(probe[:1], torch.float32, ["logits"])["logits"]
     if not (replayed - first_logits).abs().max() <= 1e-3 * first_logits.abs().max():
         raise Untraceable("randomness, or a result that depends on the batch")
     return graph
-
-
-def _fold(nodes: dict[int, Node], outputs: dict[str, int]) -> dict[int, Node]:
-    """Drop unused nodes, and merge each affine step into the step that alone feeds it."""
-    uses = Counter(outputs.values())
-    for index in reversed(nodes):
-        if uses[index]:
-            uses.update(nodes[index].inputs)
-    folded: dict[int, Node] = {}
-    for index, node in nodes.items():
-        if not uses[index]:
-            continue
-        source = folded.get(node.inputs[0])
-        if source and uses[node.inputs[0]] == 1 and isinstance(node.step, Affine):
-            into_conv = isinstance(source.step, Conv) and node.step.is_per_channel
-            if source.shape == node.shape and (into_conv or isinstance(source.step, Affine)):
-                del folded[node.inputs[0]]
-                node = replace(source, step=source.step.then(node.step))  # type: ignore[union-attr]
-        folded[index] = node
-    return folded

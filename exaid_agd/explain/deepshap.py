@@ -84,9 +84,11 @@ class DeepShap(Explainer):
         background_rows = min(len(block[0]), rows // class_rows)
         image_rows = rows // (class_rows * background_rows)
         backgrounds = [part for chunk in block for part in chunk.split(background_rows)]
-        for start in range(0, len(images), image_rows):
-            here = slice(start, start + image_rows)
-            queries = self._endpoints(images[here])
+        # The images' forward passes go in whole chunks, however few then meet a background.
+        chunks = (self._endpoints(chunk) for chunk in images.split(rows))
+        start = 0
+        for queries in (part for chunk in chunks for part in chunk.split(image_rows)):
+            here = slice(start, start := start + len(queries))
             for first in range(0, classes.shape[1], class_rows):
                 these = slice(first, first + class_rows)
                 for part in backgrounds:

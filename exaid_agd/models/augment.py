@@ -1,17 +1,26 @@
-"""Random shifts and flips for a whole batch at once."""
+"""Random shifts, crops and flips for a whole batch at once."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+SMALLEST_CROPPED_SIDE = 32  # A smaller image has nothing to spare.
 
-def augment(images: Tensor, shift: float, flip: bool) -> Tensor:
-    """Shift each image by up to `shift` of its shorter side, mirroring its edges, and flip half."""
+
+def augment(images: Tensor, shift: float, flip: bool, cropped: bool = False) -> Tensor:
+    """Shift each image by up to `shift` of its shorter side, mirroring its edges, and flip half.
+
+    If `cropped`, a random window of 3/4 the side takes the place of the shift.
+    """
     count, _, height, width = images.shape
-    reach = int(shift * min(height, width))
-    padded = F.pad(images, [reach] * 4, mode="reflect")
-    top, left = torch.randint(2 * reach + 1, (2, count, 1))
-    rows, columns = top + torch.arange(height), left + torch.arange(width)
+    if cropped and min(height, width) >= SMALLEST_CROPPED_SIDE:
+        padded, height, width = images, 3 * height // 4, 3 * width // 4
+    else:
+        padded = F.pad(images, [int(shift * min(height, width))] * 4, mode="reflect")
+    rows, columns = (
+        torch.randint(whole - side + 1, (count, 1)) + torch.arange(side)
+        for whole, side in zip(padded.shape[2:], (height, width), strict=True)
+    )
     if flip:
         columns = torch.where(torch.rand(count, 1) < 0.5, columns.flip(1), columns)
     batch = torch.arange(count)[:, None, None]

@@ -64,8 +64,10 @@ class ClassifierModule(CurveKeepingModule):
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         pixels, labels = batch
-        logits = self.network(augment(to_float(pixels), self.recipe.shift, self.recipe.flip))
-        loss = F.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
+        recipe = self.recipe
+        cropped = self.current_epoch + 1 <= recipe.cropped_share * recipe.epochs + 1e-9
+        logits = self.network(augment(to_float(pixels), recipe.shift, recipe.flip, cropped))
+        loss = F.cross_entropy(logits, labels, label_smoothing=recipe.label_smoothing)
         return self.record(loss)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

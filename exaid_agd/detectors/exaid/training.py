@@ -65,6 +65,7 @@ def train_opinion(classifier: Classifier, reference: ImageSet, steps: int, seed:
         label_smoothing=0.1,
         shift=0.0625,
         flip=mirror,
+        cropped_share=0.0,
     )
     with seeded(seed):
         classes = classifier.engine(reference.pixels.shape).classes
