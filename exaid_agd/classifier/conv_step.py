@@ -29,7 +29,7 @@ class Conv(LinearStep):
     padding: list[int]
     dilation: list[int]
     groups: int
-    _weights: dict[tuple[torch.dtype, int], Tensor] = field(default_factory=dict, init=False)
+    _weights: dict[tuple[object, ...], Tensor] = field(default_factory=dict, init=False)
     _transposes: dict[torch.dtype, Kernel] = field(default_factory=dict, init=False)
 
     def forward(self, *inputs: Tensor, rectify: bool = False) -> Tensor:
@@ -97,7 +97,8 @@ class Conv(LinearStep):
         return fused.binary(*arguments, "add", None, "relu" if rectify else None, [], None)
 
     def _laid_out(self, images: Tensor, lay_out: Kernel) -> Tensor:
-        if (key := (images.dtype, images.ndim)) not in self._weights:
+        # oneDNN may want another layout for a single image, and converts between its own slowly.
+        if (key := (images.dtype, images.ndim, len(images) == 1)) not in self._weights:
             self._weights[key] = lay_out(self.weight.to(images.dtype))
         return self._weights[key]
 

@@ -14,8 +14,8 @@ from exaid_agd.classifier.hardware import own_numerics
 from exaid_agd.classifier.layers import Layers
 
 # Elements in a chunk's largest activation. On a CPU, more than this leaves the cache.
-CHUNK_ELEMENTS = {"cpu": 2**20, "cuda": 2**25}
-MOST_ROWS = 1024
+CHUNK_ELEMENTS = {"cpu": 2**21, "cuda": 2**25}
+LEAST_ROWS, MOST_ROWS = 4, 1024  # With fewer, reading the weights takes over.
 # A guess at the largest activation per input value, for networks that were not traced.
 UNTRACED_WIDENING = 8
 
@@ -53,7 +53,7 @@ class Engine(ABC):
 
 def rows_for(widest: int, device: torch.device) -> int:
     budget = CHUNK_ELEMENTS.get(device.type, CHUNK_ELEMENTS["cuda"])
-    return min(MOST_ROWS, max(2, budget // widest))
+    return min(MOST_ROWS, max(LEAST_ROWS, budget // widest))
 
 
 @dataclass

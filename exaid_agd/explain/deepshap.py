@@ -19,7 +19,7 @@ from exaid_agd.data.images import to_float
 from exaid_agd.errors import InputError
 from exaid_agd.explain.explainer import Explainer
 
-BACKGROUND_BYTES = 2**30
+BACKGROUND_BYTES = 2**31
 
 
 class UnsupportedOperation(InputError):

@@ -19,7 +19,7 @@ from tests.benchmarks.racing import DEVICE, PRECISIONS, Entry, fastest, matmul_f
 from tests.literal_agd import LiteralAgd
 from tests.networks import with_own_relus
 
-BACKGROUND = 8
+BACKGROUND = 16
 
 
 def rows_of(work, subject, batch, peer_name, peer, ours, agreement):
@@ -43,6 +43,7 @@ def rows_of(work, subject, batch, peer_name, peer, ours, agreement):
 
 
 def deepshap(subject, batch):
+    batch = max(1, batch // 2)
     background = subject.references[:BACKGROUND].images.to(DEVICE)
     images, classes = subject.images[:batch].images.to(DEVICE), subject.images.labels[:batch]
     network = Normalized(with_own_relus(subject.network), *subject.normalisation).to(DEVICE).eval()
@@ -69,7 +70,7 @@ def deepshap(subject, batch):
         return Entry(lambda: explainer.shap_values(images[:count], **options), count * BACKGROUND)
 
     few = max(1, batch // 8)
-    shapes = [(1, 2), (1, 4), (1, 8), *((n, 8) for n in (2, 4, 8) if n <= few)]
+    shapes = [(1, 2), (1, 4), (1, 8), (1, 16), *((n, 16) for n in (2, 4) if n <= few)]
     best = fastest({shape: by_captum(*shape, shape[0]) for shape in shapes})
     captums, shaps = by_captum(*best, few), by_shap(few)
     ours = {
@@ -173,12 +174,16 @@ def pgd(subject, batch):
 
 
 def cw(subject, batch):
-    attack = CarliniWagner(searches=2, steps=50, initial_constant=0.1, rounded=False)
-    peer = foolbox.attacks.L2CarliniWagnerAttack(2, 50, attack.step_size, 0, 0.1)
+    """With its usual five searches of 100 steps, except at ImageNet's size."""
+    searches, steps = (5, 100) if subject.images.pixels.shape[3] == 32 else (2, 30)
+    attack = CarliniWagner(searches=searches, steps=steps, rounded=False)
+    peer = foolbox.attacks.L2CarliniWagnerAttack(
+        searches, steps, attack.step_size, 0, attack.initial_constant
+    )
     model = foolbox.PyTorchModel(subject.plain, bounds=(0, 1), device=DEVICE)
 
     def perturb(images, labels):
         found = peer.run(model, images, labels)  # It marks a failure with a black image.
         return torch.where(found.flatten(1).any(1)[:, None, None, None], found, images)
 
-    return _attack("C&W", subject, max(1, batch // 4), attack, "foolbox", perturb, rounds=2)
+    return _attack("C&W", subject, max(1, batch // 4), attack, "foolbox", perturb, rounds=1)

@@ -86,9 +86,9 @@ def _counting_passes(entry):
     """Each image that goes through a traced network, in either direction, is one pass."""
 
     def counted(method, item_dimensions):
-        def wrapper(self, batch, *arguments):
+        def wrapper(self, batch, *arguments, **options):
             entry.passes += batch.shape[:-item_dimensions].numel()
-            return method(self, batch, *arguments)
+            return method(self, batch, *arguments, **options)
 
         return wrapper
 

@@ -83,17 +83,12 @@ def cifar_resnet18():
     )
 
 
-def _imagenet(name, network, head):
-    pretrained = timm.create_model(f"{name.lower().replace('-', '')}.tv_in1k", pretrained=True)
-    network.load_state_dict(pretrained.state_dict())
-    images = (_source("imagenet-2k", 224).take(torch.arange(a, a + 24)) for a in (0, 1000))
-    return Subject(f"{name}, 224", network.to(DEVICE).eval(), IMAGENET, head, *images, 8)
-
-
 @cache
 def imagenet_resnet50():
     network = torchvision.models.resnet50()
-    return _imagenet("ResNet-50", network, network.fc)
+    network.load_state_dict(timm.create_model("resnet50.tv_in1k", pretrained=True).state_dict())
+    images = (_source("imagenet-2k", 224).take(torch.arange(a, a + 24)) for a in (0, 1000))
+    return Subject("ResNet-50, 224", network.to(DEVICE).eval(), IMAGENET, network.fc, *images, 8)
 
 
 @cache

@@ -28,7 +28,7 @@ class Directions:
         Float32 `logits`, if already known, replace those of the working precision.
         """
         engine = self.classifier.engine(images.shape)
-        size = max(1, 2 * engine.rows // classes.shape[1])
+        size = max(1, engine.rows // classes.shape[1])
         parts = []
         for start in range(0, len(images), size):
             rows = slice(start, start + size)
