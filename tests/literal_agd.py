@@ -1,35 +1,44 @@
 """Algorithm 1 of the AGD paper, one image and one class at a time, on the plain module."""
 
+from contextlib import ExitStack
+
 import torch
 import torch.nn.functional as F
 
 
 class LiteralAgd:
-    """`model` takes images in [0, 1], and `head` is its last linear layer."""
+    """`model` takes images in [0, 1], `head` is its last linear layer, and `stages` are other
+    modules to read."""
 
-    def __init__(self, model, head, references, classes, steps, top_k):
+    def __init__(self, model, head, references, classes, steps, top_k, stages=()):
         self.model, self.head, self.steps, self.top_k = model, head, steps, top_k
-        self.references, self.classes = references, classes
+        self.references, self.classes, self.stages = references, classes, stages
         with torch.no_grad():
-            self.embeddings = torch.cat([self.layers(part)[0] for part in references.split(64)])
+            self.embeddings = torch.cat([self.layers(part)[-2] for part in references.split(64)])
 
     def layers(self, images):
         heard = []
-        with self.head.register_forward_hook(lambda _, inputs, __: heard.append(inputs[0])):
+
+        def listen(module, inputs, output):
+            heard.append((inputs[0] if module is self.head else output).flatten(1))
+
+        with ExitStack() as hooks:
+            for module in (*self.stages, self.head):
+                hooks.enter_context(module.register_forward_hook(listen))
             logits = self.model(images)
-        return heard[0], logits
+        return *heard, logits
 
     def directions(self, image, label):
         image = image[None].clone().requires_grad_()
         before = self.layers(image)
-        (gradient,) = torch.autograd.grad(F.cross_entropy(before[1].double(), label[None]), image)
+        (gradient,) = torch.autograd.grad(F.cross_entropy(before[-1].double(), label[None]), image)
         with torch.no_grad():
             afters = [self.layers(image + step * gradient.sign()) for step in self.steps]
             return [a - b for after in afters for a, b in zip(after, before, strict=True)]
 
     def features(self, image, perturbed_copies):
         with torch.no_grad():
-            embedding, logits = self.layers(image[None])
+            *_, embedding, logits = self.layers(image[None])
         distances = (self.embeddings - embedding).norm(dim=1)
         if (same := self.classes == logits.argmax()).any():
             distances[~same] = torch.inf

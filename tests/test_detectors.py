@@ -68,9 +68,10 @@ def test_agd_equals_the_literal_algorithm(settings, classifier, fit_data, digits
     model = Classifier(classifier.plain).plain.double()
     references = data.reference[classifier.predict(data.reference.pixels) == data.reference.labels]
     steps = np.atleast_1d(agd.step).tolist()
-    head = model.network.network[-1]
+    network = model.network.network
+    stages = [] if "preset" in settings else [network[1]]
     literal = LiteralAgd(
-        model, head, references.images.double(), references.labels, steps, agd.top_k
+        model, network[-1], references.images.double(), references.labels, steps, agd.top_k, stages
     )
     copies = agd.perturbed(images).transpose(0, 1).double()
     expected = torch.stack(

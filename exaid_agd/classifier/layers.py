@@ -101,7 +101,8 @@ def _guess_stages(shapes: dict[str, torch.Size]) -> list[str]:
     chain = [
         name
         for name, shape in shapes.items()
-        if len(shape) > 2 and name not in wrappers and wrappers.issuperset(ancestors(name))
+        if len(shape) > 2 and shape[0] == 1  # The probe is one image, so the batch comes first.
+        if name not in wrappers and wrappers.issuperset(ancestors(name))
     ]
     stages = [name for name in chain if size[name]]
     if len(stages) < 2:  # A flat stack such as VGG: take the last layer of each width.

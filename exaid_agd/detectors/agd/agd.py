@@ -23,19 +23,27 @@ from exaid_agd.detectors.forest import Forest, fit_forest
 from exaid_agd.detectors.references import USUAL_COUNT, References
 from exaid_agd.errors import require, require_between, require_count
 
+LATE_STAGE = "late_stage"  # Whichever is the network's last stage but one, if it has two.
+
 
 @dataclass(kw_only=True, eq=False)
 class Agd(FeatureDetector):
     supervised = True
     presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "paper": {"mu": 3, "step": 0.0013, "references": 20_000, "leaf_size": 1}
+        "paper": {
+            "mu": 3,
+            "step": 0.0013,
+            "layers": ("embedding", "logits"),
+            "references": 20_000,
+            "leaf_size": 1,
+        }
     }
 
     top_k: int = 4
     mu: float = 8  # The perturbation is uniform within this many grey levels.
     # The paper's epsilon_0. A small step sees attacks near the boundary, a large one those far in.
     step: float | Sequence[float] = (0.0013, 0.01)
-    layers: Sequence[str] = ("embedding", "logits")
+    layers: Sequence[str] = (LATE_STAGE, "embedding", "logits")
     perturbations: int = 1
     references: int = USUAL_COUNT
     trees: int = 30
@@ -54,7 +62,7 @@ class Agd(FeatureDetector):
         )
 
     def check(self, classifier: Classifier, images: Tensor) -> None:
-        classifier.read(images[:1], self.layers)
+        classifier.read(images[:1], self._layers_of(classifier, images))
 
     def learn(self, classifier: Classifier, data: FitData) -> Arrays:
         from exaid_agd.detectors.agd.datamodule import FeatureDataModule
@@ -66,15 +74,24 @@ class Agd(FeatureDetector):
         references = References.choose(classifier, data.reference, self.references, data.cache)
         state = references.state | {"key": torch.tensor(list(data.key), dtype=torch.uint8)}
         table = FeatureDataModule(self.load(classifier, state), data)
+        state |= {"layer_norms": self.directions.layer_norms}
         table.setup()
         forest = fit_forest(table.features, table.attacked, self.trees, self.leaf_size, data.seed)
         return state | nested("forest", forest)
 
     def unpack(self) -> None:
         references = References.from_state(self.state)
-        self.directions = Directions(self.classifier, references, self._steps, tuple(self.layers))
-        self._classes = min(self.top_k, self.classifier.engine(references.pixels.shape).classes)
-        cosines = len(self._steps) * len(self.layers) * (1 + 2 * self.perturbations)
+        layers = self._layers_of(self.classifier, references.pixels)
+        self.directions = Directions(self.classifier, references, self._steps, layers)
+        if (stored := self.state.get("layer_norms")) is not None:
+            found = self.directions.layer_norms
+            require(
+                found.shape == stored.shape and found.allclose(stored, rtol=2e-3),
+                f"The classifier's layers {layers} are not those that AGD was fitted on.",
+            )
+        self._engine = self.classifier.engine(references.pixels.shape)
+        self._classes = min(self.top_k, self._engine.classes)
+        cosines = len(self._steps) * len(layers) * (1 + 2 * self.perturbations)
         self._width = self._classes * cosines
         if forest := under("forest", self.state):
             self.forest = Forest(forest, self._width)
@@ -83,6 +100,12 @@ class Agd(FeatureDetector):
         """By class, then beta and each perturbation's alpha and gamma, then step, then layer."""
         if not len(observed):
             return observed.logits.new_zeros(0, self._width)
+        size = self._engine.rows  # A stage's directions are too large to hold for a whole batch.
+        return torch.cat(
+            [self._cosines(observed[i : i + size]) for i in range(0, len(observed), size)]
+        )
+
+    def _cosines(self, observed: Observed) -> Tensor:
         directions = self.directions
         classes = observed.logits.topk(self._classes).indices
         query = directions.of(observed.images, classes, observed.logits)
@@ -107,10 +130,16 @@ class Agd(FeatureDetector):
     @cached_property
     def feature_inputs(self) -> dict[str, object]:
         return {
-            "agd": [self.top_k, self.mu, self._steps, list(self.layers), self.perturbations],
+            "agd": [self.top_k, self.mu, self._steps, self.directions.layers, self.perturbations],
             "references": self.directions.references.fingerprint,
             "key": digest([self.state["key"]]),
         }
+
+    def _layers_of(self, classifier: Classifier, images: Tensor) -> tuple[str, ...]:
+        late = classifier.engine(images.shape).layers.stages[-2:-1]
+        layers = [each for name in self.layers for each in (late if name == LATE_STAGE else [name])]
+        require(layers, f"The network has no {LATE_STAGE}. Name other layers.")
+        return tuple(layers)
 
     @property
     def _steps(self) -> tuple[float, ...]:

@@ -60,8 +60,17 @@ class Directions:
 
     @cached_property
     def widths(self) -> list[int]:
+        return [output.numel() for output in self._probe] * len(self.steps)
+
+    @property
+    def layer_norms(self) -> Tensor:
+        """Tells whether another wrapper of the same network reads the same layers."""
+        return torch.stack([output.norm() for output in self._probe]).cpu()
+
+    @cached_property
+    def _probe(self) -> list[Tensor]:
         outputs = self.classifier.read(self.references.pixels[:1], self.layers)
-        return [outputs[layer].numel() for layer in self.layers] * len(self.steps)
+        return [outputs[layer] for layer in self.layers]
 
     def _compute(self, pairs: list[tuple[int, int]]) -> dict[tuple[int, int], Tensor]:
         """References that lack equally many classes share a batch."""
