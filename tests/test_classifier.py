@@ -10,6 +10,7 @@ import torchvision
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.utils import prune
 
 from exaid_agd import Classifier, InputError
 from exaid_agd.classifier import conv_step, hardware
@@ -124,6 +125,8 @@ def test_tf32_is_off_inside_and_restored_after():
     with hardware.without_tf32, hardware.without_tf32:
         assert torch.backends.cudnn.conv.fp32_precision == "ieee"
         assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32
     assert torch.backends.cudnn.conv.fp32_precision == "tf32"
 
 
@@ -160,6 +163,44 @@ def test_layers_are_found_or_named():
     torch.testing.assert_close(named, body[:5](images).flatten(1), atol=1e-4, rtol=1e-3)
     with pytest.raises(InputError, match=r"Unknown layer 'nope'.*layer1"):
         Classifier(network, embedding="nope").logits(images)
+
+
+class Written(nn.Module):
+    """`forward` gets the module and the images."""
+
+    def __init__(self, forward):
+        super().__init__()
+        self.conv, self.head, self.own = nn.Conv2d(3, 6, 3), nn.Linear(6, 4), forward
+
+    def pooled(self, x):
+        return self.conv(x).relu().mean((2, 3), keepdim=True)
+
+    def forward(self, x):
+        return self.own(self, x)
+
+
+ODD = {
+    "squeezed": lambda m, x: m.head(m.pooled(x).squeeze()),
+    "squeezed and untraced": lambda m, x: m.head(m.pooled(x).squeeze()).sin(),
+    "a functional head": lambda m, x: F.linear(m.pooled(x).flatten(1), m.head.weight),
+    "scaled by its batch": lambda m, x: m.head(m.pooled(x).flatten(1)) / x.max(),
+}
+
+
+@pytest.mark.parametrize("name", ODD)
+def test_odd_models_give_each_images_own_logits_and_embedding(name):
+    network, images = Written(ODD[name]), torch.rand(3, *SHAPE) * torch.rand(3, 1, 1, 1)
+    for batch in (images, images[:1]):
+        observed = Classifier(network).observe(batch)
+        alone = torch.stack([network(image[None]).flatten() for image in batch])
+        torch.testing.assert_close(observed.logits, alone)
+        torch.testing.assert_close(observed.embedding, network.pooled(batch).flatten(1))
+
+
+def test_a_pruned_model_is_copied():
+    network, images = settled(Residual()), torch.rand(2, *SHAPE)
+    prune.l1_unstructured(network.down, "weight", 0.5)
+    torch.testing.assert_close(Classifier(network).logits(images), network(images))
 
 
 def test_a_branching_model_sees_each_image_alone():
@@ -199,7 +240,11 @@ def test_bytes_arrays_and_a_hair_outside_the_range_are_accepted():
 
 @pytest.mark.parametrize(
     ("network", "cause"),
-    [(nn.Sequential(linear(), nn.Softmax(1)), "softmax"), (linear(classes=1), "at least two")],
+    [
+        (nn.Sequential(linear(), nn.Softmax(1)), "softmax"),
+        (linear(classes=1), "at least two"),
+        (Written(lambda m, x: F.dropout(x).flatten(1)), "dropout"),
+    ],
 )
 def test_bad_models_are_named(network, cause):
     with pytest.raises(InputError, match=cause):

@@ -36,7 +36,7 @@ def labelled_hashes(images):
 def test_splits_use_every_row_once(count, has_test_part, pinned):
     pins = {"train": [3, count // 3]} if pinned else {}
     test_start = 4 * count // 5 if has_test_part else None
-    splits = split_rows(count, test_start, pins)
+    splits = split_rows(torch.arange(count) % 10, test_start, pins)
     assert torch.cat(list(splits.values())).sort().values.tolist() == list(range(count))
     assert all(len(rows) for rows in splits.values())
     assert not pinned or splits["train"].tolist() == list(range(3, count // 3))
@@ -54,7 +54,15 @@ def test_splits_use_every_row_once(count, has_test_part, pinned):
 )
 def test_bad_pins_are_named(pins, cause):
     with pytest.raises(InputError, match=cause):
-        split_rows(100, None, pins)
+        split_rows(torch.arange(100) % 10, None, pins)
+
+
+@pytest.mark.parametrize("pins", [{}, {"train": [0, 0], "test": [1000, 2000]}])
+def test_rows_that_are_sorted_by_class_are_mixed(pins):
+    labels = (torch.arange(1000) // 200).repeat(2)
+    for name, rows in split_rows(labels, 1000, pins).items():
+        assert name in pins or len(labels[rows[:50]].unique()) == 5
+        assert name != "test" or (rows.min() >= 1000 and len(labels[rows[:50]].unique()) == 5)
 
 
 def test_class_folders_with_stray_files(digits, tmp_path):
@@ -86,6 +94,8 @@ def test_parquet(digits, tmp_path):
         pq.write_table(table, tmp_path / f"{part}-00000.parquet")
     dataset = load_dataset("cifar10", tmp_path, GREY, tmp_path)
     assert (dataset.test_start, everything(dataset).fingerprint) == (20, digits[:30].fingerprint)
+    rows = torch.tensor([25, 3, 21, 0])
+    assert dataset.source.take(rows).fingerprint == digits[rows].fingerprint
 
 
 def test_a_torchvision_folder(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageFile
 
 from exaid_agd import InputError
 from exaid_agd.data.decode import Preprocessing
@@ -56,14 +56,15 @@ def test_a_jpeg_is_turned_upright(mode):
     assert difference.abs().max() <= 4
 
 
-def test_cropping_matches_timms():
+@pytest.mark.parametrize("mode", ["center", "squash"])
+def test_cropping_matches_timms(mode):
     from timm.data import create_transform
 
     photo = RGB.resize((450, 300), Image.Resampling.BICUBIC)
     peer = create_transform(
-        224, crop_pct=0.875, interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
+        224, crop_mode=mode, crop_pct=0.875, interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
     )
-    ours = Preprocessing(224, 224, 3, 0.875, "bicubic").apply(photo) / 255
+    ours = Preprocessing(224, 224, 3, 0.875, "bicubic", mode == "squash").apply(photo) / 255
     assert (ours - peer(photo)).abs().mean() < 0.5 / 255
 
 
@@ -80,6 +81,7 @@ def test_cropping_matches_timms():
         (lambda: encoded(Image.new("F", (4, 4), float("nan")), "TIFF"), "NaN"),
     ],
 )
-def test_what_cannot_be_judged_is_an_error(make, cause):
+def test_what_cannot_be_judged_is_an_error(make, cause, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)  # As training code does.
     with pytest.raises(InputError, match=cause):
         Preprocessing(6, 9).load(make())

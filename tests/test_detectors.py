@@ -96,6 +96,17 @@ def test_agds_noise_follows_from_the_key_and_the_image(classifier, fit_data):
     assert not torch.equal(first.perturbed(images), second.perturbed(images))
 
 
+def test_a_subclass_does_not_share_cached_features(classifier, fit_data):
+    class Mine(DETECTORS["agd"]):
+        pass
+
+    ours, other, mine = (
+        fit_detector(detector, classifier, fit_data, PLAN).feature_inputs
+        for detector in (make_detector("agd"), make_detector("agd", trees=3), Mine())
+    )
+    assert ours == other != mine
+
+
 def test_the_forest_scores_as_scikit_learn_does():
     features, queries = torch.randn(300, 6), torch.randn(200, 6)
     attacked = features[:, 0] * features[:, 1] > 0.2

@@ -12,6 +12,8 @@ from exaid_agd.attacks import ATTACKS
 from exaid_agd.cli.experiments import CONF
 from exaid_agd.cli.main import main
 from exaid_agd.detectors import DETECTORS
+from exaid_agd.experiment.results import Result
+from exaid_agd.report.tables import paired_table
 from tests.folders import write_folder
 from tests.sweeps import IDENTITY, sweep
 
@@ -76,6 +78,18 @@ def test_new_jobs_compute_only_what_is_new(everything, runs):
     job = ("+experiment=quickstart", "attack=pgd", "noise=0.21", "fit_attack=mixture")
     assert stages(*job) == {"attack", "outputs", "features", "result"}
     assert stages(*job, "detector=agd", "detector.trees=5") == {"detector", "result"}
+
+
+def test_the_command_line_narrows_a_grid(everything, runs):
+    rows = sweep(runs, "+experiment=cifar10", "attack=cw", "detector=margin").rows
+    assert [(row["attack"], row["rounded"], row["status"]) for row in rows] == [
+        ("cw", "True", "ok")
+    ]
+
+
+def test_exaid_is_paired_only_with_a_control_that_saw_the_same_examples(everything):
+    results = [Result.read(everything.folder / row["folder"]) for row in everything.rows]
+    assert paired_table(results).header == ["Attack", "exaid_unknown"]
 
 
 def test_a_failing_job_costs_no_other(runs):

@@ -23,7 +23,7 @@ from exaid_agd.classifier.hardware import own_numerics, resolve_precision
 from exaid_agd.classifier.layers import Layers, attach_hooks, find_layers
 from exaid_agd.classifier.memory import Memory
 from exaid_agd.classifier.normalize import Normalized, PerChannel
-from exaid_agd.classifier.trace import Untraceable, trace
+from exaid_agd.classifier.trace import Untraceable, agree, trace
 from exaid_agd.data.images import digest, to_float
 from exaid_agd.errors import InputError, require, require_choice
 
@@ -72,7 +72,7 @@ class Classifier:
         self.device = next(module.parameters(), torch.empty(0)).device
         self.precision = resolve_precision(precision, self.device)
         with own_numerics(self.device):
-            self.plain = Normalized(copy.deepcopy(module), mean, std)
+            self.plain = Normalized(_copied(module), mean, std)
             self.plain.to(self.device, torch.float32).eval()
             for parameter in self.plain.parameters():
                 parameter.requires_grad_(False).grad = None
@@ -148,6 +148,7 @@ class Classifier:
                 f"The images have {shape[0]} channels, but {name} has {len(column)} values.",
             )
         probe = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)).to(self.device)
+        probe[0] /= 2  # Unlike the other, so that any statistic of the batch shows.
         try:
             layers, logits = find_layers(self.plain, probe[:1], *self.named_layers)
         except InputError:
@@ -155,18 +156,32 @@ class Classifier:
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(f"The model fails on images shaped {shape}: {error}") from error
         check_logits(logits, batch=1)
+        require(
+            agree(self.plain(probe[:1]), logits),
+            "The model gives one image different logits each time, even in eval mode. "
+            "Look for dropout or noise that ignores self.training.",
+        )
         classes = logits.shape[1]
         try:
             graph = trace(self.plain, layers, probe, logits)
         except Untraceable as why:
             rows = rows_for(UNTRACED_WIDENING * probe[0].numel(), self.device)
-            if not why.reads_values:
+            if not why.one_at_a_time:
                 return AutogradEngine(layers, classes, rows, self.plain, str(why))
             # Another image may not pass through the stages that the probe did.
             layers = Layers(layers.embedding, tuple(self.named_layers[1] or ()))
             return BranchingEngine(layers, classes, rows, self.plain, str(why), probe[:1])
         rows = rows_for(graph.widest, self.device)
         return GraphEngine(layers, classes, rows, graph, getattr(torch, self.precision))
+
+
+def _copied(module: nn.Module) -> nn.Module:
+    """Pruning and weight norm leave computed weights on modules, which deepcopy refuses."""
+    values = (value for part in module.modules() for value in vars(part).values())
+    computed = {
+        id(v): v.detach().clone() for v in values if isinstance(v, Tensor) and not v.is_leaf
+    }
+    return copy.deepcopy(module, computed)
 
 
 class _ThroughEngine(torch.autograd.Function):

@@ -117,8 +117,8 @@ class AutogradEngine(Engine):
         found: dict[str, Tensor] = {}
 
         def keep(layer: str, tensor: Tensor) -> None:
-            if layer in layers:  # A stage's output may be overwritten in place.
-                found[layer] = tensor.clone() if layer in self.layers.stages else tensor
+            if layer in layers:  # It may be overwritten in place, or have lost a batch of one.
+                found[layer] = (tensor[None] if tensor.ndim == 1 else tensor).clone()
 
         self.layers.read(self.model, images.contiguous(), keep)
         return found

@@ -111,12 +111,25 @@ class Graph:
                 pulled = zip(pull(index, node.step, grad.unflatten(0, lead)), shapes, strict=True)
                 parts = [p.flatten(0, len(lead) - 1).sum_to_size(len(grad), *s) for p, s in pulled]
             for source, part in zip(node.inputs, parts, strict=True):
-                part = self._cast(part, source, dtype)
+                part = part.to(self._dtype_of(source, dtype))
                 grads[source] = grads[source] + part if source in grads else part
         return grads[IMAGE].unflatten(0, lead)
 
-    def _cast(self, tensor: Tensor, index: int, dtype: torch.dtype) -> Tensor:
-        return tensor.to(dtype if index in self.feature_maps else torch.float32)
+    def endpoints(self, images: Tensor, dtype: torch.dtype) -> Tape:
+        """What each nonlinear step's secant needs. The pass is float32 even if `dtype` is not:
+        rounding that has built up over a deep network would move the secants."""
+        tape: Tape = {}
+
+        def run(index: int, node: Node, inputs: list[Tensor]) -> Tensor:
+            if isinstance(node.step, NonlinearStep):
+                tape[index] = node.step.endpoint(inputs, self._dtype_of(index, dtype))
+            return node.step.forward(*inputs)
+
+        self._sweep(images, torch.float32, [], run)
+        return tape
+
+    def _dtype_of(self, index: int, dtype: torch.dtype) -> torch.dtype:
+        return dtype if index in self.feature_maps else torch.float32
 
     def _sweep(
         self,
@@ -129,7 +142,7 @@ class Graph:
         values = {IMAGE: channels_last(images)}
         for index, node in self.nodes.items():
             output = run(index, node, [values[source] for source in node.inputs])
-            values[index] = self._cast(output, index, dtype)
+            values[index] = output.to(self._dtype_of(index, dtype))
             for source in node.inputs:
                 if self.last_use[source] == index and source not in wanted:
                     values.pop(source, None)

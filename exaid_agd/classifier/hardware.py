@@ -2,15 +2,15 @@
 
 import ctypes
 import platform
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from exaid_agd.errors import require_choice
+from exaid_agd.process_wide import ProcessWide
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -38,44 +38,28 @@ def resolve_precision(precision: str, device: torch.device) -> str:
     return precision
 
 
-class _Shared:
-    """Holds a process-wide setting from the first thread's entry to the last one's exit."""
-
-    def __init__(self, setting: Callable[[], AbstractContextManager[None]]) -> None:
-        self.setting = setting
-        self.lock = threading.Lock()
-        self.users = 0
-        self.stack = ExitStack()
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.users:
-                self.stack.enter_context(self.setting())
-            self.users += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self.lock:
-            self.users -= 1
-            if not self.users:
-                self.stack.close()
-
-
-@_Shared
+@ProcessWide
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """TF32 keeps ten bits, too few to see a step of a third of a grey level."""
-    settings: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
+    matmul, cudnn = cast("tuple[Any, Any]", (torch.backends.cuda.matmul, torch.backends.cudnn))
+    settings = [matmul, cudnn.conv, cudnn.rnn]
+
+    def choose(values: list[str]) -> None:
+        # torch has older flags too, and raises when one is read that disagrees with the new.
+        matmul.allow_tf32, cudnn.allow_tf32 = (value == "tf32" for value in values[:2])
+        for setting, value in zip(settings, values, strict=True):
+            setting.fp32_precision = value
+
     saved = [setting.fp32_precision for setting in settings]
-    for setting in settings:
-        setting.fp32_precision = "ieee"
+    choose(["ieee"] * len(settings))
     try:
         yield
     finally:
-        for setting, value in zip(settings, saved, strict=True):
-            setting.fp32_precision = value
+        choose(saved)
 
 
-@_Shared
+@ProcessWide
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
     """glibc returns activations to the kernel after each pass, and faulting them in again can

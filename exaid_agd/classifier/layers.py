@@ -53,7 +53,7 @@ class Layers:
     def names(self) -> tuple[str, ...]:
         return ("logits", "embedding", *self.stages)
 
-    def read(self, model: nn.Module, images: Tensor, keep: Callable[[str, Tensor], None]) -> None:
+    def read(self, model: nn.Module, images: Tensor, keep: Callable[[str, Tensor], None]) -> Tensor:
         """Run `model`, handing each layer to `keep` before later steps can overwrite it."""
         heard = set()
 
@@ -70,6 +70,7 @@ class Layers:
         keep("logits", logits)
         if not heard:
             keep("embedding", logits)
+        return logits
 
 
 def find_layers(

@@ -27,8 +27,11 @@ class NonlinearStep:
         moved = [x.float() + change for x, change in zip(inputs, changes, strict=True)]
         return self.forward(*moved) - self.forward(*(x.float() for x in inputs))
 
-    def endpoint(self, inputs: Tensors) -> Tensors:
-        """What `secant` needs of one image or background, computed once for all its pairs."""
+    def endpoint(self, inputs: Tensors, dtype: torch.dtype) -> Tensors:
+        """What `secant` needs of one image or background, computed once for all its pairs.
+
+        The inputs are float32, and the gradients will be `dtype`.
+        """
         return inputs
 
     def secant(self, grad: Tensor, image: Tensors, background: Tensors) -> Tensors:
@@ -48,8 +51,9 @@ class Relu(NonlinearStep):
         moved = changes[0] + below
         return torch.maximum(moved, below.sub_(inputs[0]), out=moved)
 
-    def endpoint(self, inputs: Tensors) -> Tensors:
-        return [inputs[0].relu(), inputs[0].abs().add_(1e-30)]
+    def endpoint(self, inputs: Tensors, dtype: torch.dtype) -> Tensors:
+        point = inputs[0].to(dtype)
+        return [point.relu(), point.abs().add_(1e-30)]
 
     def secant(self, grad: Tensor, image: Tensors, background: Tensors) -> Tensors:
         # (relu x - relu b) / (x - b) equals (relu x + relu b) / (|x| + |b|), where nothing cancels.
@@ -68,9 +72,8 @@ class Activation(NonlinearStep):
     def gradient(self, grad: Tensor, inputs: Tensors) -> Tensors:
         return [grad * self._value_and_slope(inputs[0])[1]]
 
-    def endpoint(self, inputs: Tensors) -> Tensors:
-        point = inputs[0].float()
-        return [point, *self._value_and_slope(point)]
+    def endpoint(self, inputs: Tensors, dtype: torch.dtype) -> Tensors:
+        return [inputs[0], *self._value_and_slope(inputs[0])]
 
     def secant(self, grad: Tensor, image: Tensors, background: Tensors) -> Tensors:
         run, rise = image[0] - background[0], image[1] - background[1]
@@ -109,7 +112,7 @@ class MaxPool(NonlinearStep):
     def gradient(self, grad: Tensor, inputs: Tensors) -> Tensors:
         return [self._route(grad, self._pool(inputs[0])[1], inputs[0])]
 
-    def endpoint(self, inputs: Tensors) -> Tensors:
+    def endpoint(self, inputs: Tensors, dtype: torch.dtype) -> Tensors:
         return [inputs[0], *self._pool(inputs[0])]
 
     def secant(self, grad: Tensor, image: Tensors, background: Tensors) -> Tensors:
@@ -119,7 +122,8 @@ class MaxPool(NonlinearStep):
         changes = image[0] - background[0]
         run = _by_position(changes).gather(-2, _by_position(winner))
         run = run.mT.unflatten(-1, winner.shape[-2:])
-        return [self._route(grad * rise.div_(run).nan_to_num_(0, 0, 0), winner, changes)]
+        slope = rise.div_(run).nan_to_num_(0, 0, 0).to(grad.dtype)
+        return [self._route(grad * slope, winner, changes)]
 
     def _pool(self, images: Tensor) -> tuple[Tensor, Tensor]:
         pooled: tuple[Tensor, Tensor] = torch.ops.aten.max_pool2d_with_indices(images, *self.window)

@@ -37,4 +37,5 @@ class Normalized(nn.Module):
         if not isinstance(logits, Tensor):
             kind = type(output).__name__
             raise InputError(f"The model returns a {kind}, with no tensor or `logits` in it.")
-        return logits
+        # A model that calls .squeeze() loses a batch of one.
+        return logits[None] if logits.ndim == 1 and len(images) == 1 else logits

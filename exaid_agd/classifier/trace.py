@@ -13,9 +13,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from exaid_agd.classifier.conv_step import Conv
 from exaid_agd.classifier.folding import fold
 from exaid_agd.classifier.graph import IMAGE, Graph, Node
 from exaid_agd.classifier.layers import Layers
+from exaid_agd.classifier.linear_steps import Dense
 from exaid_agd.classifier.translate import Value, translate
 
 OPAQUE = -1  # Depends on the image, through something that has no rule.
@@ -28,9 +30,9 @@ READS_INTO_PYTHON = {
 class Untraceable(Exception):
     """The message says what in the network has no rule."""
 
-    def __init__(self, reason: str, reads_values: bool = False) -> None:
+    def __init__(self, reason: str, one_at_a_time: bool = False) -> None:
         super().__init__(reason)
-        self.reads_values = reads_values
+        self.one_at_a_time = one_at_a_time
 
 
 class _Recorder(TorchDispatchMode):
@@ -119,14 +121,34 @@ def trace(model: nn.Module, layers: Layers, probe: Tensor, first_logits: Tensor)
         outputs[layer] = OPAQUE if node is None else node
 
     with _ReadWatcher(recorder), recorder:
-        layers.read(model, probe, keep)
+        logits = layers.read(model, probe, keep)
     if recorder.reads_values:
-        raise Untraceable("control flow that depends on the image", reads_values=True)
+        raise Untraceable("control flow that depends on the image", one_at_a_time=True)
+    if not agree(logits[:1], first_logits):
+        raise Untraceable("a result that depends on the batch", one_at_a_time=True)
     if recorder.unruled or OPAQUE in outputs.values():
         names = ", ".join(dict.fromkeys(recorder.unruled))
         raise Untraceable(names or "an in-place write through a view")
+    if layers.embedding is None:
+        outputs["embedding"] = _input_of_head(recorder.nodes, outputs)
     graph = Graph(fold(recorder.nodes, outputs), outputs, probe.shape[1:])
-    replayed = graph.forward(probe[:1], torch.float32, ["logits"])["logits"]
-    if not (replayed - first_logits).abs().max() <= 1e-3 * first_logits.abs().max():
-        raise Untraceable("randomness, or a result that depends on the batch")
+    if not agree(graph.forward(probe[:1], torch.float32, ["logits"])["logits"], first_logits):
+        raise Untraceable("a computation that the trace does not reproduce")
     return graph
+
+
+def agree(found: Tensor, expected: Tensor) -> bool:
+    """Up to float32's rounding over a deep network."""
+    if found.shape != expected.shape:
+        return False
+    return bool((found.to(expected) - expected).abs().max() <= 1e-3 * expected.abs().max())
+
+
+def _input_of_head(nodes: dict[int, Node], outputs: dict[str, int]) -> int:
+    """Hooks miss a head that is a function or TorchScript, and the graph does not."""
+    index = outputs["logits"]
+    while index != IMAGE and len((node := nodes[index]).inputs) == 1:
+        index = node.inputs[0]
+        if isinstance(node.step, Dense | Conv):
+            return index
+    return outputs["embedding"]

@@ -54,6 +54,7 @@ class GridSweeper(Sweeper):
             for overrides in self._expand(self._axes(arguments)):
                 config = plain_config(self.loader.load_sweep_config(self.master, overrides))
                 jobs.setdefault(key_of(parse_job(config)), overrides)
+            require(jobs, "The experiment has no job with these overrides.")
         except InputError as error:
             raise SystemExit(f"Error: {error}") from None
         folder = Path(self.master.hydra.sweep.dir)
@@ -90,4 +91,7 @@ class GridSweeper(Sweeper):
                 axes = self._axes([f"{'++' * ('.' in key)}{key}={v}" for key, v in grid.items()])
                 if "noise" in axes and (config.scale.stand_in or "noise.epsilon" in given):
                     axes["noise"] = axes["noise"][-1:]
-                yield from map(list, itertools.product(*(axes | fixed).values()))
+                # A grid's settings, such as attack.stop, suit only its own choices from that group.
+                tuned = {key.partition(".")[0] for key in axes if "." in key} & {*axes} & {*given}
+                kept = {key: [value for value in given[key] if value in axes[key]] for key in tuned}
+                yield from map(list, itertools.product(*(axes | fixed | kept).values()))

@@ -7,6 +7,7 @@ import torch
 
 from exaid_agd.data.decode import Preprocessing
 from exaid_agd.data.sources import Source, class_folders, file_source, image_files, parquet_source
+from exaid_agd.data.splits import fixed_shuffle
 from exaid_agd.errors import InputError, require
 
 TORCHVISION_MARKERS = {"cifar10": "cifar-10-batches-py", "svhn": "train_32x32.mat"}
@@ -51,7 +52,7 @@ def _digits() -> Dataset:
 
     digits = load_digits()
     pixels = (torch.tensor(digits.images) * 255 / 16).round().to(torch.uint8)[:, None]
-    order = _fixed_shuffle(len(pixels))  # The file is ordered by writer.
+    order = fixed_shuffle(len(pixels))  # The file is ordered by writer.
     return Dataset(Source.of(pixels[order], torch.tensor(digits.target)[order]))
 
 
@@ -96,13 +97,8 @@ def _folders(path: Path, preprocessing: Preprocessing) -> Dataset:
     names = sorted({folder for _, folders in listed for folder in folders})
     require(len(names) > 1, f"{path} has only one class folder.")
     classes = {name: index for index, name in enumerate(names)}  # As ImageFolder has it.
-    parts = []
-    for files, folders in listed:
-        order = _fixed_shuffle(len(files)).tolist()  # Splits are ranges of rows.
-        labels = torch.tensor([classes[folders[row]] for row in order])
-        parts.append(file_source([files[row] for row in order], labels, preprocessing))
+    parts = (
+        file_source(files, torch.tensor([classes[folder] for folder in folders]), preprocessing)
+        for files, folders in listed
+    )
     return Dataset.of(*parts)
-
-
-def _fixed_shuffle(count: int) -> torch.Tensor:
-    return torch.randperm(count, generator=torch.Generator().manual_seed(0))

@@ -1,22 +1,24 @@
 """From an image file to the 8-bit pixels that the classifier sees."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from exaid_agd.errors import InputError, require, require_between, require_choice, require_count
+from exaid_agd.process_wide import ProcessWide
 
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF")
 MOST_PIXELS = 80_000_000
 LONGEST_SIDE = 4096  # Of the classifier's input.
 
-ImageFile = Path | BinaryIO
+FileLike = Path | BinaryIO
 
 
 @dataclass(frozen=True)
@@ -29,19 +31,20 @@ class Preprocessing:
     channels: int = 3
     crop: float | None = None
     interpolation: str = "bilinear"
+    squash: bool = False  # Takes `crop` of each side, whatever that does to the proportions.
 
     def __post_init__(self) -> None:
         for name, side in (("height", self.height), ("width", self.width)):
             require_count(f"The image {name}", side)
             require_between(f"The image {name}", side, 1, LONGEST_SIDE)
-        require_between("crop", self.crop or 1, 0.1, 1)
+        require_between("crop", 1 if self.crop is None else self.crop, 0.1, 1)
         require_choice("interpolation", self.interpolation, ("nearest", "bilinear", "bicubic"))
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
 
-    def load(self, file: ImageFile) -> Tensor:
+    def load(self, file: FileLike) -> Tensor:
         """The file as uint8 (channels, height, width). Raises InputError if it cannot be read."""
         return self.apply(read_image(file))
 
@@ -56,16 +59,28 @@ class Preprocessing:
     def _box(self, width: int, height: int) -> tuple[float, float, float, float] | None:
         if self.crop is None:
             return None
-        zoom = self.crop * min(width / self.width, height / self.height)
-        left, top = max(0, width - zoom * self.width) / 2, max(0, height - zoom * self.height) / 2
+        zooms = (width / self.width, height / self.height)
+        across, down = (self.crop * (zoom if self.squash else min(zooms)) for zoom in zooms)
+        left, top = max(0, width - across * self.width) / 2, max(0, height - down * self.height) / 2
         return left, top, width - left, height - top
 
 
-def read_image(file: ImageFile) -> Image.Image:
+@ProcessWide
+@contextmanager
+def _refusing_truncated() -> Iterator[None]:
+    """Training code often lets truncated files through, and a user's model may import it."""
+    saved, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+    try:
+        yield
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = saved
+
+
+def read_image(file: FileLike) -> Image.Image:
     """The file's pixels, upright, as 8-bit RGB. Alpha is dropped."""
     try:
         require(not isinstance(file, Path) or file.is_file(), "no such file")
-        with Image.open(file, formats=FORMATS) as image:
+        with _refusing_truncated, Image.open(file, formats=FORMATS) as image:
             require(
                 image.width * image.height <= MOST_PIXELS,
                 f"too large: {image.width}x{image.height} is over {MOST_PIXELS:,} pixels",

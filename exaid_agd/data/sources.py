@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from exaid_agd.data.decode import ImageFile, Preprocessing, read_image
+from exaid_agd.data.decode import FileLike, Preprocessing, read_image
 from exaid_agd.data.files import looks_like_image, raise_error, walk
 from exaid_agd.data.images import ImageSet
 from exaid_agd.errors import InputError, require
@@ -31,17 +31,16 @@ class Source:
         return cls(labels.long(), lambda rows: pixels[rows].contiguous())
 
     def followed_by(self, other: "Source") -> "Source":
-        """Rows must be asked for in ascending order."""
-
         def read(rows: Tensor) -> Tensor:
             ours = rows < len(self)
-            return torch.cat([self.read(rows[ours]), other.read(rows[~ours] - len(self))])
+            pixels = torch.cat([self.read(rows[ours]), other.read(rows[~ours] - len(self))])
+            return pixels[(~ours).argsort(stable=True).argsort()]
 
         return Source(torch.cat([self.labels, other.labels]), read)
 
 
 def decode_all(
-    rows: Tensor, locate: Callable[[int], tuple[str, ImageFile]], preprocessing: Preprocessing
+    rows: Tensor, locate: Callable[[int], tuple[str, FileLike]], preprocessing: Preprocessing
 ) -> Tensor:
     """`locate` gives a row's name, for errors, and its file."""
     pixels = torch.empty(len(rows), *preprocessing.shape, dtype=torch.uint8)
@@ -81,7 +80,7 @@ def class_folders(folder: Path, files: Sequence[Path]) -> list[str] | None:
 
 
 def file_source(files: Sequence[Path], labels: Tensor, preprocessing: Preprocessing) -> Source:
-    def locate(row: int) -> tuple[str, ImageFile]:
+    def locate(row: int) -> tuple[str, FileLike]:
         return str(files[row]), files[row]
 
     return Source(labels, lambda rows: decode_all(rows, locate, preprocessing))
@@ -123,7 +122,7 @@ def parquet_source(files: Sequence[Path], preprocessing: Preprocessing) -> Sourc
     )
     images = table[encoded[0]]
 
-    def locate(row: int) -> tuple[str, ImageFile]:
+    def locate(row: int) -> tuple[str, FileLike]:
         return f"Row {row} of {files[0].parent}", io.BytesIO(images[row]["bytes"].as_py())
 
     return Source(

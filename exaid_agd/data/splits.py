@@ -29,26 +29,42 @@ def check_pins(pins: Pins) -> None:
         )
 
 
-def split_rows(count: int, test_start: int | None, pins: Pins) -> dict[str, Tensor]:
+def split_rows(labels: Tensor, test_start: int | None, pins: Pins) -> dict[str, Tensor]:
     """Pinned splits get their rows, and the rest share what is left, in contiguous blocks.
 
     The test split is the dataset's own test part, unless the others would then have no rows.
+    Blocks keep overlapping neighbours together, but rows that are grouped by class are shuffled.
     """
     check_pins(pins)
-    splits = {}
+    count, splits = len(labels), {}
     free = torch.ones(count, dtype=torch.bool)
     for name, (start, stop) in pins.items():
         require(stop <= count, f"The {name} rows end at {stop}, but the dataset has {count}.")
-        splits[name] = torch.arange(start, stop)
+        splits[name] = _mixed(torch.arange(start, stop), labels)
         free[start:stop] = False
     rows = free.nonzero()[:, 0]
     if test_start is not None and "test" not in splits:
         others_are_served = len(splits) == len(SHARES) - 1 or free[:test_start].any()
         if others_are_served and free[test_start:].any():
-            splits["test"], rows = rows[rows >= test_start], rows[rows < test_start]
+            splits["test"], rows = _mixed(rows[rows >= test_start], labels), rows[rows < test_start]
     if left := {name: share for name, share in SHARES.items() if name not in splits}:
         ends = torch.tensor(list(left.values())).cumsum(0) * len(rows) // sum(left.values())
-        splits |= dict(zip(left, rows.tensor_split(ends[:-1]), strict=True))
+        splits |= dict(zip(left, _mixed(rows, labels).tensor_split(ends[:-1]), strict=True))
     for name, chosen in splits.items():
         require(len(chosen) or name == "train", f"No rows are left for the {name} split.")
     return {name: splits[name] for name in SHARES}
+
+
+def _mixed(rows: Tensor, labels: Tensor) -> Tensor:
+    """Shuffled, if the class changes from row to row less than half as often as by chance."""
+    own = labels[rows]
+    by_chance = 1 - (own.bincount() / len(own)).square().sum()
+    return (
+        rows[fixed_shuffle(len(rows))]
+        if own.diff().bool().double().mean() < by_chance / 2
+        else rows
+    )
+
+
+def fixed_shuffle(count: int) -> Tensor:
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))

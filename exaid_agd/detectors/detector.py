@@ -84,8 +84,13 @@ class Detector(ABC):
     @cached_property
     def feature_inputs(self) -> dict[str, object]:
         """All that `features` depends on. Detectors that agree on it share cached features."""
-        state = digest(self.state[name] for name in sorted(self.state))
-        return {"detector": self, "state": state}
+        # A plug-in that builds on one of ours may compute something else from the same inputs.
+        if type(self).__module__.startswith("exaid_agd.") and (shared := self._shared_inputs()):
+            return shared
+        return {"detector": self, "state": digest(self.state[name] for name in sorted(self.state))}
+
+    def _shared_inputs(self) -> dict[str, object]:
+        return {}
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -74,9 +74,14 @@ def _split(data: DataSettings, downloads: Path) -> Arrays:
         log.info("Taking the weights to have seen the whole training part (dataset.rows.train).")
         pins["train"] = [0, dataset.test_start or 0]
     arrays = {"classes": torch.tensor(dataset.classes)}
-    for name, rows in split_rows(len(dataset.source), dataset.test_start, pins).items():
+    for name, rows in split_rows(dataset.source.labels, dataset.test_start, pins).items():
         rows = rows[: data.limits[name]].clone()
         images = dataset.source.take(rows)
+        require(
+            images.pixels.shape[1:] == data.preprocessing.shape,
+            f"This copy of {data.name} is not resized, so dataset.channels and dataset.size must "
+            f"match its shape, {tuple(images.pixels.shape[1:])}.",
+        )
         arrays |= nested(name, {"pixels": images.pixels, "labels": images.labels, "rows": rows})
     return arrays
 

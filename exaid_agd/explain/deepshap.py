@@ -110,11 +110,4 @@ class DeepShap(Explainer):
 
     def _endpoints(self, pixels: Tensor) -> _Endpoints:
         images = to_float(pixels.to(self.classifier.device))
-        graph = self.engine.graph
-        tape: Tape = {}
-        graph.forward(images, self.engine.dtype, [], tape)
-        for index, inputs in tape.items():
-            step = graph.nodes[index].step
-            assert isinstance(step, NonlinearStep)
-            tape[index] = step.endpoint(inputs)
-        return _Endpoints(images, tape)
+        return _Endpoints(images, self.engine.graph.endpoints(images, self.engine.dtype))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from exaid_agd.classifier import Classifier
+from exaid_agd.classifier.trace import agree
 from exaid_agd.data.cache import Arrays
 from exaid_agd.data.decode import Preprocessing
 from exaid_agd.detectors.references import References
@@ -48,22 +49,17 @@ class ClassifierRecord:
         # The same weights can sit in another architecture, or be read at another layer.
         observed = classifier.observe(references.pixels[:PROBES])
         require(
-            _close(observed.logits, torch.tensor(self.probe_logits)),
+            agree(observed.logits, torch.tensor(self.probe_logits)),
             f"{other}: it has the same weights, but computes other logits.",
         )
         require(
-            _close(observed.embedding, references.embedding[:PROBES]),
+            agree(observed.embedding, references.embedding[:PROBES]),
             f"{other}: it reads another embedding. The guard's has embedding={self.embedding!r}.",
         )
 
 
 def _rounded(values: list[float]) -> list[float]:
     return [round(value, 6) for value in values]
-
-
-def _close(found: Tensor, stored: Tensor) -> bool:
-    same_shape = found.shape == stored.shape
-    return same_shape and bool((found.cpu() - stored).abs().max() <= 2e-3 * stored.abs().max())
 
 
 @dataclass(frozen=True)

@@ -89,8 +89,7 @@ def fit_detector(
     def compute() -> Arrays:
         made = run_plan(classifier, plan, data.clean, data.seed, data.cache)
         attacked = [successes for _, successes in made]
-        with own_numerics(classifier.device):
-            return replace(detector).learn(classifier, replace(data, attacked=attacked))
+        return replace(detector).fit(classifier, replace(data, attacked=attacked)).state
 
     inputs = {
         "detector": detector,

@@ -56,8 +56,8 @@ def _from_timm(name: str, weights: Path | None) -> NamedModel:
         load_weights(module, weights)
     config = module.pretrained_cfg
     channels, height, width = config["input_size"]
-    crop = None if config.get("crop_mode") == "squash" else config["crop_pct"]
-    preprocessing = Preprocessing(height, width, channels, crop, config["interpolation"])
+    crop, squash = min(1.0, config["crop_pct"]), config.get("crop_mode") == "squash"
+    preprocessing = Preprocessing(height, width, channels, crop, config["interpolation"], squash)
     subset = timm.data.infer_imagenet_subset(module)
     class_ids = timm.data.ImageNetInfo(subset).label_names() if subset else None
     return NamedModel(module, tuple(config["mean"]), tuple(config["std"]), preprocessing, class_ids)

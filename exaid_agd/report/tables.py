@@ -1,5 +1,6 @@
 """Results arranged as attacks against detectors."""
 
+import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -118,8 +119,13 @@ def threshold_table(results: Sequence[Result]) -> Table:
 def paired_table(results: Sequence[Result]) -> Table:
     scored = [result for result in results if result.status == "ok"]
 
-    def pairing(result: Result) -> tuple[str, bool]:
-        return attack_label(result), "preset=paper" in _variants(result, "detector.")
+    def pairing(result: Result) -> str:
+        """A control has the same attack, heads and examples."""
+        settings = dict(result.config["detector"])
+        if settings.get("adversarial_negatives") is None:
+            settings["adversarial_negatives"] = settings["name"] == "exaid_familiar"
+        shared = {k: v for k, v in settings.items() if k not in ("name", "explainer", "background")}
+        return json.dumps([attack_label(result), shared], sort_keys=True)
 
     controls = {pairing(r): r for r in scored if r.identity["detector"] == CONTROL}
 

@@ -58,9 +58,11 @@ def main():
                 file=sys.stderr,
             )
             table.append(row)
-            disagreements += "DISAGREES" in row.get("Agreement", "")
+            disagreements += "DISAGREES" in str(row)
         print(f"\n{tabulate(table, 'keys', 'github', floatfmt='.2f')}", flush=True)
-    sys.exit(f"{disagreements} rows disagree with their peer." if disagreements else 0)
+    sys.exit(
+        f"{disagreements} rows disagree with their peer, or with float32." if disagreements else 0
+    )
 
 
 if __name__ == "__main__":

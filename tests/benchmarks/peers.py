@@ -86,11 +86,12 @@ def deepshap(subject, batch):
     sums = (subject.plain(images) - subject.plain(background).mean(0))[range(batch), classes]
 
     def agreement(maps, _, precision):
-        if overlapping:
+        if overlapping and precision == "float32":
             error = (maps.sum((1, 2, 3)) - sums).abs().max()
-            return f"sum off by {error:.0e}", error < (1e-3 if precision == "float32" else 0.5)
-        cosine = F.cosine_similarity(maps[:few].flatten(1), captums.output.flatten(1)).min()
-        return f"cosine {cosine:.4f}", cosine > 0.999
+            return f"sum off by {error:.0e}", error < 1e-3
+        expected = ours["float32"].output if overlapping else captums.output
+        cosine = F.cosine_similarity(maps[: len(expected)].flatten(1), expected.flatten(1)).min()
+        return f"cosine {cosine:.4f}" + " with float32" * overlapping, cosine > 0.999
 
     name, peer = max(("captum", captums), ("shap", shaps), key=lambda named: named[1].rate)
     return rows_of("DeepSHAP", subject, batch, name, peer, ours, agreement)
@@ -126,7 +127,7 @@ def agd(subject, batch):
 
     new, known = ({p: ours(d, kept) for p, d in detectors.items()} for kept in (False, True))
     race([peer, *new.values(), *known.values()])
-    for work, entries in (("AGD, new prototypes", new), ("AGD", known)):
+    for work, entries in (("AGD, new prototypes", new), ("AGD, known prototypes", known)):
         yield from rows_of(work, subject, len(images), "Algorithm 1", peer, entries, agreement)
 
 
@@ -156,7 +157,7 @@ def _attack(work, subject, batch, attack, peer_name, peer_attack, rounds):
 
     def agreement(our, their, precision):
         figure = f"success {our[0]:.0%} / {their[0]:.0%}, L2 {our[1]:.3f} / {their[1]:.3f}"
-        return figure, our[0] >= their[0] - 1 / batch and not our[1] > 1.05 * their[1]
+        return figure, our[0] >= their[0] - 0.035 and (not their[0] or our[1] <= 1.05 * their[1])
 
     # A step costs the same in either attack, so a short PGD finds the peer's best batch.
     brief = torchattacks.PGD(subject.plain, steps=2)

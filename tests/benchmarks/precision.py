@@ -28,7 +28,9 @@ def precision():
         )
         cosines = F.cosine_similarity(*(each.flatten(1) for each in maps))
         figures = f"mean {cosines.mean():.4f}, least {cosines.min():.4f}"
-        yield measure(f"Cosine of DeepSHAP maps, {subject.name}", figures, "0.999")
+        yield measure(
+            f"Cosine of DeepSHAP maps, {subject.name}", figures, "0.999", cosines.min() >= 0.999
+        )
 
     exact, reduced = (cifar_resnet18().classifier(p) for p in BOTH)
     clean = cifar(46000, 46400)
@@ -37,8 +39,9 @@ def precision():
     for attack in ATTACKS:
         results = [run_attack(classifier, attack, clean) for classifier in (exact, reduced)]
         attacked[attack] = results[0].successful
-        rates = " and ".join(f"{result.success.double().mean():.1%}" for result in results)
-        yield measure(f"Success of {attack}, of {len(clean)}", rates, "within 1 point")
+        rates = [result.success.double().mean() for result in results]
+        figures, close = "{:.1%} and {:.1%}".format(*rates), abs(rates[0] - rates[1]) <= 0.01
+        yield measure(f"Success of {attack}, of {len(clean)}", figures, "within 1 point", close)
 
     data = FitData(cifar(20000, 23000), cifar(40000, 40400), (), make_key(0), 0, no_cache)
     for name, settings in (("agd", {}), ("exaid_unknown", {"trunk_steps": 400})):
@@ -47,10 +50,9 @@ def precision():
         negatives = [detector.score(clean.pixels).cpu() for detector in detectors]
         for attack, images in attacked.items():
             truth = torch.arange(len(clean) + len(images)) >= len(clean)
-            aurocs = (
+            first, second = (
                 roc_auc_score(truth, torch.cat([negative, detector.score(images.pixels).cpu()]))
                 for negative, detector in zip(negatives, detectors, strict=True)
             )
-            yield measure(
-                f"AUROC of {name} on {attack}", "{:.4f} and {:.4f}".format(*aurocs), "within 0.003"
-            )
+            figures, close = f"{first:.4f} and {second:.4f}", abs(first - second) <= 0.003
+            yield measure(f"AUROC of {name} on {attack}", figures, "within 0.003", close)

@@ -37,5 +37,5 @@ def watch(*command, codes=(0,)):
     return Finished(stamps.pop(), float(lines.pop()), lines, stamps)
 
 
-def measure(name, value, target=""):
-    return {"Measure": name, "Value": value, "Target": target}
+def measure(name, value, target="", agrees=True):
+    return {"Measure": name, "Value": value + ("" if agrees else " DISAGREES"), "Target": target}

@@ -93,7 +93,12 @@ def _counting_passes(entry):
         return wrapper
 
     with ExitStack() as patches:
-        for name, dimensions in (("forward", 3), ("difference", 3), ("backward", 1)):
+        for name, dimensions in {
+            "forward": 3,
+            "endpoints": 3,
+            "difference": 3,
+            "backward": 1,
+        }.items():
             wrapper = counted(getattr(Graph, name), dimensions)
             patches.enter_context(mock.patch.object(Graph, name, wrapper))
         yield

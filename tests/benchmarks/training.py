@@ -1,6 +1,5 @@
 """Training ResNet-18 against a plain Lightning loop, and the accuracy that it reaches."""
 
-import math
 import time
 
 import pytorch_lightning as pl
@@ -87,12 +86,12 @@ def training():
         recipe = Recipe(epochs=EPOCHS, learning_rate=2 * RATE, cropped_share=cropped_share)
         return Entry(lambda: _train(images, recipe, precision)[1].mean(), EPOCHS * IMAGES)
 
-    shares = {"Training, whole images": 0.0, "Training": Recipe.cropped_share}
+    shares = {"Training, whole images": 0.0, "Training, 70% on crops": Recipe.cropped_share}
     entries = {work: {p: ours(share, p) for p in PRECISIONS} for work, share in shares.items()}
     race([peer, *(entry for each in entries.values() for entry in each.values())], rounds=1)
 
     def agreement(our, their, precision):
-        return f"mean loss {our:.2f} / {their:.2f}", our < math.log(10)  # Better than guessing.
+        return f"mean loss {our:.2f} / {their:.2f}", our < 1.3 * their
 
     for work, share in shares.items():
         for entry in entries[work].values():

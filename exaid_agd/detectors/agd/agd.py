@@ -7,7 +7,6 @@ are the cosines alpha = <q, p>, beta = <q, n> and gamma = <p, n>.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -76,7 +75,8 @@ class Agd(FeatureDetector):
         table = FeatureDataModule(self.load(classifier, state), data)
         state |= {"layer_norms": self.directions.layer_norms}
         table.setup()
-        forest = fit_forest(table.features, table.attacked, self.trees, self.leaf_size, data.seed)
+        ((features, attacked),) = table.train_dataloader()
+        forest = fit_forest(features, attacked, self.trees, self.leaf_size, data.seed)
         return state | nested("forest", forest)
 
     def unpack(self) -> None:
@@ -127,8 +127,7 @@ class Agd(FeatureDetector):
     def judge(self, features: Tensor) -> Tensor:
         return self.forest(features)
 
-    @cached_property
-    def feature_inputs(self) -> dict[str, object]:
+    def _shared_inputs(self) -> dict[str, object]:
         return {
             "agd": [self.top_k, self.mu, self._steps, self.directions.layers, self.perturbations],
             "references": self.directions.references.fingerprint,

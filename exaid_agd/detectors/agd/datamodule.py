@@ -18,9 +18,9 @@ class FeatureDataModule(pl.LightningDataModule):
     features: Tensor
     attacked: Tensor
 
-    def __init__(self, detector: Detector, data: FitData, batch_size: int = 256) -> None:
+    def __init__(self, detector: Detector, data: FitData) -> None:
         super().__init__()
-        self.detector, self.data, self.batch_size = detector, data, batch_size
+        self.detector, self.data = detector, data
 
     def setup(self, stage: str = "fit") -> None:
         data = self.data
@@ -33,6 +33,9 @@ class FeatureDataModule(pl.LightningDataModule):
         self.attacked = torch.arange(len(self.features)) >= len(clean)
 
     def train_dataloader(self) -> DataLoader[tuple[Tensor, ...]]:
+        """One batch, since a forest learns from all rows at once."""
         return DataLoader(
-            TensorDataset(self.features, self.attacked), self.batch_size, shuffle=True
+            TensorDataset(self.features, self.attacked),
+            len(self.features),
+            generator=torch.Generator(),
         )

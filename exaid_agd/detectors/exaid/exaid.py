@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -102,8 +101,7 @@ class ExaidUnknown(FeatureDetector):
         batches = (batch.to(self.classifier.device) for batch in features.split(256))
         return -torch.cat([self.network(batch[:, 1:], batch[:, 0].long()) for batch in batches])
 
-    @cached_property
-    def feature_inputs(self) -> dict[str, object]:
+    def _shared_inputs(self) -> dict[str, object]:
         trunk = under("opinion", self.state)
         tensors = [self.state["background"], *(trunk[name] for name in sorted(trunk))]
         return {"exaid": [self.heads, self.explainer], "state": digest(tensors)}
