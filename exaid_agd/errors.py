@@ -1,10 +1,16 @@
 """The error that names a mistake in what the user supplied."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
     """Bad input. Commands print its message without a traceback."""
+
+
+class UnknownSetting(InputError):
+    """`key` is the setting as a sweep names it, such as detector.top_k."""
+
+    key = ""
 
 
 def require(condition: object, message: str) -> None:
@@ -14,8 +20,18 @@ def require(condition: object, message: str) -> None:
 
 def require_choice(what: str, value: object, choices: Iterable[object]) -> None:
     choices = list(choices)
-    valid = ", ".join(map(str, choices))
+    valid = ", ".join(map(str, choices)) or "none"
     require(value in choices, f"Unknown {what} {value!r}. Valid values: {valid}.")
+
+
+def require_settings(group: str, owner: str, given: Iterable[str], valid: Sequence[str]) -> None:
+    for name in given:
+        try:
+            require_choice(f"setting of {owner}", name, valid)
+        except InputError as error:
+            unknown = UnknownSetting(error)
+            unknown.key = f"{group}.{name}"
+            raise unknown from None
 
 
 def require_count(what: str, value: object, least: int = 1) -> None:

@@ -19,4 +19,6 @@ def import_named(name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot import {name!r} as package.module:name: {error}") from error
+        raise InputError(
+            f"Cannot import {name!r} as package.module:name, without .py or slashes: {error}"
+        ) from error

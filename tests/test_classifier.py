@@ -243,6 +243,8 @@ def test_bytes_arrays_and_a_hair_outside_the_range_are_accepted():
     [
         (nn.Sequential(linear(), nn.Softmax(1)), "softmax"),
         (linear(classes=1), "at least two"),
+        (nn.Sequential(linear(), nn.Sigmoid()), "sigmoid"),
+        (Written(lambda m, x: (8 * x).round().flatten(1)), "no gradient"),
         (Written(lambda m, x: F.dropout(x).flatten(1)), "dropout"),
     ],
 )

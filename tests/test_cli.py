@@ -137,7 +137,7 @@ def test_a_guard_from_python_needs_only_its_model_named(guard, home, scan, sorte
     guard.save(tmp_path / "guard")
     weights = ["--weights", home / "w.safetensors"]
     rows = scan(sorted_out[0], *weights, "--json", guard=tmp_path / "guard")[1]
-    expected = guard(guard.read(*sorted(sorted_out[0].iterdir()))).score
+    expected = guard(guard.read(sorted(sorted_out[0].iterdir()))).score
     torch.testing.assert_close(torch.tensor([row["score"] for row in rows]), expected)
     assert scan(sorted_out[0], guard=tmp_path / "guard")[0] == 2  # Random weights are refused.
 

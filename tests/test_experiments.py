@@ -87,6 +87,15 @@ def test_the_command_line_narrows_a_grid(everything, runs):
     ]
 
 
+def test_a_setting_applies_to_the_jobs_that_have_it(everything, runs):
+    rows = sweep(runs, "-m", "detector=agd,margin", "detector.trees=2,3").rows
+    assert [(row["detector"], "trees" in row["variant"]) for row in rows] == [
+        ("agd", True),
+        ("agd", True),
+        ("margin", False),
+    ]
+
+
 def test_exaid_is_paired_only_with_a_control_that_saw_the_same_examples(everything):
     results = [Result.read(everything.folder / row["folder"]) for row in everything.rows]
     assert paired_table(results).header == ["Attack", "exaid_unknown"]
@@ -133,6 +142,7 @@ def wandb_records(folder):
         ("attack.stop=budget,never", "Valid values: budget, first"),
         ("detector.preset=best", "Valid values: default, paper"),
         ("noise=8", "8/255"),
+        ("detector.tres=3", "Valid values: top_k"),
     ],
 )
 def test_a_bad_value_fails_before_any_work(override, message, tmp_path):

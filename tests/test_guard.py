@@ -1,4 +1,5 @@
 import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -146,6 +147,24 @@ def test_the_card_agrees_with_the_guard(guard, digits):
         assert topic in str(card)
 
 
+def test_unreadable_files_are_named_and_left_out(classifier, digits, tmp_path, caplog):
+    write_folder(tmp_path, digits[:200])
+    for name in ("0/0.png", "7/bad.jpg"):
+        (tmp_path / name).write_text("damaged")
+    card = quick(classifier, tmp_path).card
+    assert (card.data.dropped, sum(card.data.portions.values())) == (2, 200)
+    assert card.accuracy > 0.7
+    assert caplog.text.count("bad.jpg") == 1
+
+
+def test_a_guard_can_be_copied_and_sent_to_a_worker(guard, digits):
+    verdict = guard(digits.pixels[600:620])
+    for other in (copy.deepcopy(guard), pickle.loads(pickle.dumps(guard))):
+        assert_same(other(digits.pixels[600:620]), verdict)
+    with pytest.raises(TypeError, match="flagged"):
+        bool(verdict)
+
+
 def test_the_card_says_what_was_not_used(classifier, digits):
     twice = digits.pixels[:300].repeat(2, 1, 1, 1)
     text = str(quick(classifier, twice, max_images=400, fit_attack=FGSM()).card)
@@ -204,4 +223,4 @@ def test_an_image_that_is_not_a_number_is_flagged_alone(value, guard, digits):
 def test_an_attacked_image_saved_as_png_gets_the_same_verdict(guard, classifier, digits, tmp_path):
     attacked = attack_correct(classifier, PGD(epsilon=0.2), digits[600:610], 0)[1].successful
     files = sorted(write_folder(tmp_path, attacked, flat=True).iterdir())
-    assert_same(guard(guard.read(*files)), guard(attacked.images))
+    assert_same(guard(guard.read(files)), guard(attacked.images))

@@ -48,14 +48,37 @@ def checked_pixels(images: Images) -> Tensor:
     return images
 
 
-def check_logits(logits: Tensor, batch: int) -> None:
+def check_logits(logits: Tensor, again: Tensor) -> None:
+    """Two passes over one image, the second with gradients enabled."""
     require(
-        logits.ndim == 2 and len(logits) == batch and logits.shape[1] >= 2,
-        f"The model must return one logit for each of at least two classes, but for {batch} "
-        f"image it returns the shape {tuple(logits.shape)}.",
+        logits.ndim == 2 and len(logits) == 1 and logits.shape[1] >= 2,
+        "The model must return one logit for each of at least two classes, but for one image it "
+        f"returns the shape {tuple(logits.shape)}.",
     )
     require(logits.isfinite().all(), "The model returns NaN or infinity. Check its weights.")
+    probabilities = "The model returns probabilities, and logits are needed: remove its final"
+    require((logits < 0).any() or (logits.sum() - 1).abs() > 1e-4, f"{probabilities} softmax.")
+    require("Sigmoid" not in type(again.grad_fn).__name__, f"{probabilities} sigmoid.")
     require(
-        (logits < 0).any() or ((logits.sum(1) - 1).abs() > 1e-4).any(),
-        "The model returns probabilities, and logits are needed: remove its final softmax.",
+        agree(again.detach(), logits),
+        "The model gives one image different logits each time, even in eval mode. "
+        "Look for dropout or noise that ignores self.training.",
     )
+
+
+def check_gradient(logits: Tensor, image: Tensor) -> None:
+    """Attacks would fail, which would read as robustness."""
+    first = torch.eye(1, logits.shape[1]).to(logits)
+    found = logits.requires_grad and torch.autograd.grad(logits, image, first, allow_unused=True)
+    require(
+        found and found[0] is not None and found[0].any(),
+        "The model has no gradient with respect to the image, and attacks and detectors need one. "
+        "Look for quantisation, rounding, torch.no_grad() or .detach() in it.",
+    )
+
+
+def agree(found: Tensor, expected: Tensor) -> bool:
+    """Up to float32's rounding over a deep network."""
+    if found.shape != expected.shape:
+        return False
+    return bool((found.to(expected) - expected).abs().max() <= 1e-3 * expected.abs().max())

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from exaid_agd.classifier.checks import Images, check_logits, checked_pixels
+from exaid_agd.classifier.checks import Images, check_gradient, check_logits, checked_pixels
 from exaid_agd.classifier.engines import (
     UNTRACED_WIDENING,
     AutogradEngine,
@@ -23,7 +23,7 @@ from exaid_agd.classifier.hardware import own_numerics, resolve_precision
 from exaid_agd.classifier.layers import Layers, attach_hooks, find_layers
 from exaid_agd.classifier.memory import Memory
 from exaid_agd.classifier.normalize import Normalized, PerChannel
-from exaid_agd.classifier.trace import Untraceable, agree, trace
+from exaid_agd.classifier.trace import Untraceable, trace
 from exaid_agd.data.images import digest, to_float
 from exaid_agd.errors import InputError, require, require_choice
 
@@ -79,6 +79,14 @@ class Classifier:
                 parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
         attach_hooks(self.plain.network)
         self.named_layers = (embedding, stages)
+        self.__setstate__({})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own engines, which hold locks and packed weights."""
+        return {name: vars(self)[name] for name in ("device", "precision", "plain", "named_layers")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
         self._engines: dict[tuple[int, ...], Engine] = {}
         self._lock = threading.Lock()
         self.memory = Memory()
@@ -155,16 +163,14 @@ class Classifier:
             raise
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(f"The model fails on images shaped {shape}: {error}") from error
-        check_logits(logits, batch=1)
-        require(
-            agree(self.plain(probe[:1]), logits),
-            "The model gives one image different logits each time, even in eval mode. "
-            "Look for dropout or noise that ignores self.training.",
-        )
+        with torch.enable_grad():
+            again = self.plain(image := probe[:1].clone().requires_grad_())
+        check_logits(logits, again)
         classes = logits.shape[1]
         try:
             graph = trace(self.plain, layers, probe, logits)
         except Untraceable as why:
+            check_gradient(again, image)
             rows = rows_for(UNTRACED_WIDENING * probe[0].numel(), self.device)
             if not why.one_at_a_time:
                 return AutogradEngine(layers, classes, rows, self.plain, str(why))

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from exaid_agd.classifier.checks import agree
 from exaid_agd.classifier.conv_step import Conv
 from exaid_agd.classifier.folding import fold
 from exaid_agd.classifier.graph import IMAGE, Graph, Node
@@ -135,13 +136,6 @@ def trace(model: nn.Module, layers: Layers, probe: Tensor, first_logits: Tensor)
     if not agree(graph.forward(probe[:1], torch.float32, ["logits"])["logits"], first_logits):
         raise Untraceable("a computation that the trace does not reproduce")
     return graph
-
-
-def agree(found: Tensor, expected: Tensor) -> bool:
-    """Up to float32's rounding over a deep network."""
-    if found.shape != expected.shape:
-        return False
-    return bool((found.to(expected) - expected).abs().max() <= 1e-3 * expected.abs().max())
 
 
 def _input_of_head(nodes: dict[int, Node], outputs: dict[str, int]) -> int:

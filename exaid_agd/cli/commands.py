@@ -2,8 +2,10 @@
 
 import logging
 import os
+import sys
 from argparse import Namespace
 from collections import Counter
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,7 +60,8 @@ def fit(options: Namespace) -> int:
 
 
 def scan(options: Namespace) -> int:
-    guard = _open(read_guard(options.guard), options)
+    with redirect_stdout(sys.stderr):  # The user's code may print.
+        guard = _open(read_guard(options.guard), options)
     listing = scanning.list_files(options.paths)
     illustrator = options.pictures and Illustrator(guard, options.pictures)
     printer = RowPrinter(options.format)
@@ -159,5 +162,9 @@ def _open(contents: Contents, options: Namespace) -> Guard:
         precision=options.precision,
         embedding=record.embedding,
         stages=record.stages,
+    )
+    require(
+        weights or classifier.fingerprint == record.fingerprint,
+        "This is not the classifier that the guard was fitted on. Are its --weights missing?",
     )
     return Guard(contents, classifier, options.detector)

@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 
 from exaid_agd.errors import InputError
@@ -24,6 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
         description="Guard an image classifier against adversarial images.",
         epilog="For experiments, run: python -m exaid_agd +experiment=quickstart",
     )
+    parser.add_argument("--version", action="version", version=version("exaid-agd"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, more: str = "") -> argparse.ArgumentParser:

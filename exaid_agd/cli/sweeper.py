@@ -17,7 +17,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import InterpolationKeyError, MissingMandatoryValue
 
-from exaid_agd.errors import InputError, require, require_choice
+from exaid_agd.errors import InputError, UnknownSetting, require, require_choice
 from exaid_agd.experiment.job import parse_job
 from exaid_agd.experiment.store import key_of
 from exaid_agd.report import write_report
@@ -49,22 +49,42 @@ class GridSweeper(Sweeper):
         self.runner = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> None:
-        jobs: dict[str, list[str]] = {}
         try:
-            for overrides in self._expand(self._axes(arguments)):
-                config = plain_config(self.loader.load_sweep_config(self.master, overrides))
-                jobs.setdefault(key_of(parse_job(config)), overrides)
-            require(jobs, "The experiment has no job with these overrides.")
+            jobs = self._jobs(arguments)
         except InputError as error:
             raise SystemExit(f"Error: {error}") from None
         folder = Path(self.master.hydra.sweep.dir)
         try:
-            returns = self.runner.launch(list(jobs.values()), initial_job_idx=0)
+            returns = self.runner.launch(jobs, initial_job_idx=0)
         finally:
             if any(folder.glob("*/result.json")):
                 print(write_report(folder))
         if failed := sum(each.status != JobStatus.COMPLETED for each in returns):
             raise SystemExit(f"{failed} of {len(returns)} jobs failed.")
+
+    def _jobs(self, arguments: Sequence[str]) -> list[list[str]]:
+        """A setting such as detector.top_k applies to the jobs that have it, and some job must."""
+        jobs: dict[str, list[str]] = {}
+        refused: dict[str, UnknownSetting] = {}
+        taken: set[str] = set()
+        for overrides in self._expand(self._axes(arguments)):
+            by_key = {each.partition("=")[0].lstrip("+"): each for each in overrides}
+            while True:
+                config = plain_config(
+                    self.loader.load_sweep_config(self.master, [*by_key.values()])
+                )
+                try:
+                    jobs.setdefault(key_of(parse_job(config)), [*by_key.values()])
+                    break
+                except UnknownSetting as error:
+                    if not by_key.pop(error.key, None):
+                        raise
+                    refused[error.key] = error
+            taken.update(by_key)
+        for key in refused.keys() - taken:
+            raise refused[key]
+        require(jobs, "The experiment has no job with these overrides.")
+        return list(jobs.values())
 
     def _axes(self, arguments: Sequence[str]) -> Axes:
         axes = {}

@@ -43,7 +43,8 @@ def map_folders(
     require(
         readings,
         f"There are {len(folders)} class folders ({_some(folders)}) for the model's {classes} "
-        f"outputs, so their classes cannot be told. {ASK_FOR_LIST}",
+        f"outputs, so their classes cannot be told. Point at the folder that holds the class "
+        f"folders themselves. If this is it: {ASK_FOR_LIST}",
     )
     require(
         all(reading == readings[0] for reading in readings),

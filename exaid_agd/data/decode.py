@@ -79,7 +79,7 @@ def _refusing_truncated() -> Iterator[None]:
 def read_image(file: FileLike) -> Image.Image:
     """The file's pixels, upright, as 8-bit RGB. Alpha is dropped."""
     try:
-        require(not isinstance(file, Path) or file.is_file(), "no such file")
+        require(not isinstance(file, Path) or file.is_file(), "missing, or not a file")
         with _refusing_truncated, Image.open(file, formats=FORMATS) as image:
             require(
                 image.width * image.height <= MOST_PIXELS,

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,17 +41,25 @@ class Source:
 
 
 def decode_all(
-    rows: Tensor, locate: Callable[[int], tuple[str, FileLike]], preprocessing: Preprocessing
+    rows: Tensor,
+    locate: Callable[[int], tuple[str, FileLike]],
+    preprocessing: Preprocessing,
+    skip: Callable[[int, InputError], None] | None = None,
 ) -> Tensor:
-    """`locate` gives a row's name, for errors, and its file."""
-    pixels = torch.empty(len(rows), *preprocessing.shape, dtype=torch.uint8)
-    for place, row in enumerate(tqdm(rows.tolist(), "reading", leave=False, disable=None)):
+    """`locate` gives a row's name, for errors, and its file. With `skip`, a row that cannot be
+    read is reported there and left out."""
+    pixels, count = torch.empty(len(rows), *preprocessing.shape, dtype=torch.uint8), 0
+    for row in tqdm(rows.tolist(), "reading", leave=False, disable=None):
         name, file = locate(row)
         try:
-            pixels[place] = preprocessing.load(file)
+            pixels[count] = preprocessing.load(file)
+            count += 1
         except InputError as error:
-            raise InputError(f"{name}: {error}.") from error
-    return pixels
+            named = InputError(f"{name}: {error}.")
+            if not skip:
+                raise named from error
+            skip(row, named)
+    return pixels[:count]
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -90,10 +99,9 @@ def common_size(files: Sequence[Path], option: str) -> tuple[int, int]:
     """The (height, width) that a sample of the files all have."""
     sizes = set()
     for file in files[:: max(1, len(files) // 50)]:
-        try:
+        with suppress(InputError):  # A damaged file is reported when it is wanted.
             sizes.add(read_image(file).size[::-1])
-        except InputError as error:
-            raise InputError(f"{file}: {error}.") from error
+    require(sizes, f"None of the images can be read, starting with {files[0]}.")
     shown = ", ".join(f"{height}x{width}" for height, width in sorted(sizes)[:3])
     require(len(sizes) == 1, f"The images differ in size ({shown}). Give the model's {option}.")
     return sizes.pop()

@@ -7,7 +7,7 @@ from exaid_agd.detectors.agd.agd import Agd
 from exaid_agd.detectors.detector import Detector, FeatureDetector, FitData
 from exaid_agd.detectors.exaid.exaid import ExaidFamiliar, ExaidUnknown, SecondOpinion
 from exaid_agd.detectors.margin import Margin
-from exaid_agd.errors import require, require_choice
+from exaid_agd.errors import require, require_choice, require_settings
 from exaid_agd.imports import import_named, names_code
 
 DETECTORS: dict[str, type[Detector]] = {
@@ -38,9 +38,9 @@ def detector_name(kind: type[Detector]) -> str:
 def make_detector(name: str, preset: str = "default", **settings: Any) -> Detector:
     """`settings` override the preset's."""
     kind = detector_class(name)
+    valid = [field.name for field in fields(kind)] + ["preset"] * bool(kind.presets)
+    require_settings("detector", name, [*settings, *["preset"] * (preset != "default")], valid)
     require_choice(f"preset of {name}", preset, ("default", *kind.presets))
-    for setting in settings:
-        require_choice(f"setting of {name}", setting, (field.name for field in fields(kind)))
     return kind(**kind.presets.get(preset, {}) | settings)
 
 

@@ -1,7 +1,7 @@
 """One job's settings, checked and reduced to what decides its result."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,13 @@ from exaid_agd.data import datasets
 from exaid_agd.data.decode import Preprocessing
 from exaid_agd.data.splits import SHARES, check_pins
 from exaid_agd.detectors import Detector, make_detector
-from exaid_agd.errors import require, require_between, require_choice, require_count
+from exaid_agd.errors import (
+    require,
+    require_between,
+    require_choice,
+    require_count,
+    require_settings,
+)
 from exaid_agd.guard.calibration import images_needed
 from exaid_agd.models.architectures import ARCHITECTURES
 from exaid_agd.models.recipe import Recipe
@@ -154,11 +160,6 @@ def _given(section: Config) -> dict[str, Any]:
     return {key: value for key, value in section.items() if value is not None}
 
 
-def _check_keys(what: str, section: Config, valid: Sequence[str]) -> None:
-    for key in section:
-        require_choice(f"setting of {what}", key, valid)
-
-
 def _existing(key: str, value: object) -> Path | None:
     if value is None:
         return None
@@ -169,7 +170,7 @@ def _existing(key: str, value: object) -> Path | None:
 
 def _data(config: Config) -> DataSettings:
     section, limits = config["dataset"], dict(config["scale"]["images"])
-    _check_keys("the dataset", section, DATASET_KEYS)
+    require_settings("dataset", "the dataset", section, DATASET_KEYS)
     require_choice("dataset", section["name"], datasets.NAMES)
     path = _existing("dataset.path", section["path"])
     require(path or section["name"] != "folder", "dataset=folder needs dataset.path=FOLDER.")
@@ -186,7 +187,9 @@ def _data(config: Config) -> DataSettings:
 
 def _model(config: Config) -> ModelSettings:
     section, dataset = _given(config["model"]), config["dataset"]
-    _check_keys("the model", section, ["name", "weights", *(f.name for f in fields(Recipe))])
+    require_settings(
+        "model", "the model", section, ["name", "weights", *(f.name for f in fields(Recipe))]
+    )
     require_choice("model", name := section.pop("name"), ARCHITECTURES)
     weights = _existing("model.weights", section.pop("weights", None))
     recipe = None if weights else Recipe(**{"flip": dataset["flip"], **section})
@@ -197,7 +200,7 @@ def _threat(section: Config, config: Config) -> Threat:
     settings, scale = _given(section), config["scale"]
     require_choice("attack", name := settings.pop("name"), ATTACKS)
     kind = ATTACKS[name]
-    _check_keys(name, settings, [field.name for field in fields(kind)])
+    require_settings("attack", name, settings, [field.name for field in fields(kind)])
     if not issubclass(kind, BudgetedAttack):
         sized = {"searches": scale["cw_searches"], "steps": scale["cw_steps"]}
         return Threat(kind(**sized | settings), scale["cw_images"])

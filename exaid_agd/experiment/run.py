@@ -7,7 +7,7 @@ from typing import Any
 from exaid_agd.data.cache import under
 from exaid_agd.experiment.evaluate import evaluate, scores_from
 from exaid_agd.experiment.job import identify, parse_job
-from exaid_agd.experiment.results import Result
+from exaid_agd.experiment.results import RESULT_FILE, Result
 from exaid_agd.experiment.store import Store
 from exaid_agd.experiment.tracking import tracked
 
@@ -16,6 +16,7 @@ def run_job(config: dict[str, Any], overrides: Sequence[str], folder: Path) -> N
     job = parse_job(config)
     identity = identify(job, config, overrides)
     store = Store(Path(config["runs_dir"]).resolve() / "cache")
+    (folder / RESULT_FILE).unlink(missing_ok=True)
     try:
         with tracked(config, identity, folder) as record:
             outcome = evaluate(job, store)
@@ -25,5 +26,6 @@ def run_job(config: dict[str, Any], overrides: Sequence[str], folder: Path) -> N
             Result(folder, identity, status, metrics, config, store.computed).write(scores)
             record(metrics, under("curves", outcome), scores)
     except Exception as error:
-        Result(folder, identity, "failed", {}, config, store.computed, str(error)).write()
+        if not (folder / RESULT_FILE).exists():  # A failure to log it does not undo a result.
+            Result(folder, identity, "failed", {}, config, store.computed, str(error)).write()
         raise

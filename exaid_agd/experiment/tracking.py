@@ -45,7 +45,7 @@ def tracked(
             table = wandb.Table(["fpr", "tpr"], points)
             run.log({"roc": wandb.plot.line(table, "fpr", "tpr", title="ROC")})
 
-    with wandb.init(
+    run = wandb.init(
         project=settings["project"],
         entity=settings["entity"],
         group=folder.parent.name,
@@ -55,5 +55,10 @@ def tracked(
         mode=mode,
         reinit="create_new",
         settings=wandb.Settings(silent=True, console="off", x_disable_stats=True),
-    ) as run:
+    )
+    exit_code = 1
+    try:  # As a context manager, the run would print a traceback for a user's mistake.
         yield record
+        exit_code = 0
+    finally:
+        run.finish(exit_code)

@@ -107,14 +107,14 @@ class Card:
             f"{portions['fit']:,} fitting, {portions['calibration']:,} calibration, "
             f"{portions['held_out']:,} held out."
         ]
-        if data.duplicates:
-            lines.append(f"Dropped {data.duplicates:,} duplicates.")
-        if used + data.duplicates < data.offered:
+        if data.dropped:
+            lines.append(f"Dropped {data.dropped:,} duplicates or unreadable files.")
+        if used + data.dropped < data.offered:
             lines.append("The images used are a random subsample.")
         if data.recalibrated:
             lines.append(
                 f"Calibrated again on {data.recalibrated:,} images, leaving out {data.left_out:,} "
-                "that were repeated or used in fitting."
+                "that were repeated, unreadable or used in fitting."
             )
         if data.labelled:
             lines.append(f"The classifier gets {self.accuracy:.1%} of the held-out images right.")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from exaid_agd.classifier import Classifier
-from exaid_agd.classifier.trace import agree
+from exaid_agd.classifier.checks import agree
 from exaid_agd.data.cache import Arrays
 from exaid_agd.data.decode import Preprocessing
 from exaid_agd.detectors.references import References
@@ -65,7 +65,7 @@ def _rounded(values: list[float]) -> list[float]:
 @dataclass(frozen=True)
 class DataUsed:
     offered: int
-    duplicates: int
+    dropped: int  # Duplicates and unreadable files.
     portions: dict[str, int]
     labelled: bool
     insisted: bool

@@ -25,6 +25,7 @@ OWNER_ONLY = 0o600
 
 
 def write_guard(contents: Contents, path: Path) -> None:
+    require(not path.is_dir(), f"{path} is a folder. Give the guard a file name.")
     trials = contents.trials
     scored = [
         contents.calibration.clean,

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from exaid_agd.classifier import Classifier
 from exaid_agd.data.cache import no_cache, under
-from exaid_agd.data.images import batch_size_for, image_hashes
+from exaid_agd.data.images import ImageSet, batch_size_for, image_hashes
 from exaid_agd.detectors import Detector, FitData, detector_name
 from exaid_agd.detectors.references import References
 from exaid_agd.errors import require, require_count
@@ -41,10 +41,8 @@ def fit_contents(
     seed = derive_seed(key)
     rows = _shuffled(offered, seed, max_images)
     rows = rows[: sum(portion_sizes(len(rows), fpr, shape).values())]
-    sample = offered.take(classifier, rows[:SAMPLE])
+    sample = _checked_sample(classifier, offered, rows, insist)
     detector.check(classifier, sample.pixels)
-    if not insist:
-        check_sample(classifier, sample, offered.labelled)
     images = first_sightings(offered.take(classifier, rows), set())
     portions = divide(images, sizes := portion_sizes(len(images), fpr, shape))
     reference, fit, held_out = portions["reference"], portions["fit"], portions["held_out"]
@@ -87,8 +85,7 @@ def recalibrated(
     rows = _shuffled(offered, derive_seed(contents.key, "calibrate"), max_images)
     too_few = f"A false-alarm rate of {fpr:g} needs at least {needed} calibration images"
     require(len(rows) >= needed, f"{too_few}, and there are {len(rows)}.")
-    if not insist:
-        check_sample(classifier, offered.take(classifier, rows[:SAMPLE]), offered.labelled)
+    _checked_sample(classifier, offered, rows, insist)
     # Labels play no further part, and need not be predicted.
     seen, parts = set(contents.used.tolist()), []
     chunks = rows.split(4 * batch_size_for(offered.preprocessing.shape))
@@ -99,12 +96,22 @@ def recalibrated(
     left_out = len(rows) - len(scored)
     require(
         len(scored) >= needed,
-        f"{too_few}, and there are {len(scored)}: another {left_out} are repeated, or were used "
-        "in fitting the guard.",
+        f"{too_few}, and there are {len(scored)}: another {left_out} are unreadable, repeated, "
+        "or were used in fitting the guard.",
     )
     insisted = insist or contents.data.insisted
     data = replace(contents.data, recalibrated=len(scored), left_out=left_out, insisted=insisted)
     return replace(contents, calibration=Calibration(scored, fpr), data=data)
+
+
+def _checked_sample(
+    classifier: Classifier, offered: Offered, rows: Tensor, insist: bool
+) -> ImageSet:
+    sample = offered.take(classifier, rows[:SAMPLE], predict=False)
+    require(len(sample) > 1, "Hardly any of the images can be read.")
+    if not insist:
+        check_sample(classifier, sample, offered.labelled)
+    return sample
 
 
 def _shuffled(offered: Offered, seed: int, max_images: int | None) -> Tensor:

@@ -40,6 +40,9 @@ class Verdict:
     p_value: Tensor  # The share of clean images that are at least as suspicious.
     flagged: Tensor
 
+    def __bool__(self) -> bool:
+        raise TypeError("A verdict is neither true nor false. Use verdict.flagged.any().")
+
 
 class Guard:
     """Call it on a batch for a `Verdict`. Make one with `Guard.fit` or `Guard.load`."""
@@ -50,6 +53,10 @@ class Guard:
         contents.classifier.check(classifier, contents.references)
         self.contents, self.classifier = contents, classifier
         self.detector = kind(**contents.settings).load(classifier, contents.state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For copies and worker processes. `save` is the way to store a guard."""
+        return type(self), (self.contents, self.classifier, type(self.detector))
 
     @classmethod
     def fit(
@@ -154,8 +161,9 @@ class Guard:
     def card(self) -> Card:
         return Card.of(self.contents)
 
-    def read(self, *paths: str | os.PathLike[str]) -> Tensor:
+    def read(self, paths: Sequence[str | os.PathLike[str]]) -> Tensor:
         """Image files as a batch, decoded and resized as they were in fitting."""
+        require(not isinstance(paths, str | os.PathLike), "Pass a list of files.")
         rows = torch.arange(len(paths))
         return file_source([Path(p) for p in paths], rows, self.contents.preprocessing).read(rows)
 

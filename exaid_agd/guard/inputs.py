@@ -1,8 +1,9 @@
 """Whatever the user has (tensors, arrays, a Dataset or a folder) as rows of pixels and labels."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,11 @@ from exaid_agd.classifier.observed import predictions_of
 from exaid_agd.data.class_names import map_folders
 from exaid_agd.data.decode import Preprocessing, upright_rgb
 from exaid_agd.data.images import ImageSet
-from exaid_agd.data.sources import class_folders, common_size, file_source, image_files
+from exaid_agd.data.sources import class_folders, common_size, decode_all, image_files
 from exaid_agd.errors import InputError, require
+from exaid_agd.text import printable
 
+log = logging.getLogger(__name__)
 Size = int | Sequence[int] | Preprocessing | None
 IMAGE_KEYS, LABEL_KEYS = ("pixel_values", "image", "img"), ("label", "labels")
 
@@ -34,10 +37,12 @@ class Offered:
     preprocessing: Preprocessing
     labelled: bool
     class_names: Sequence[str] | None = None
+    unreadable: set[int] = field(default_factory=set)  # Rows that `read` has had to leave out.
 
     def take(self, classifier: Classifier, rows: Tensor, predict: bool = True) -> ImageSet:
         """Without labels, the classifier's predictions stand in, unless none are wanted."""
         pixels, labels = self.read(rows)
+        rows = _without(rows, self.unreadable)
         pixels = checked_pixels(pixels).cpu().contiguous()
         if len(broken := rows[~pixels.flatten(1).isfinite().all(1)]):
             raise InputError(f"Image {int(broken[0])} has NaN or infinite pixels.")
@@ -45,6 +50,10 @@ class Offered:
         if labels is None and predict:
             return ImageSet(pixels, predictions_of(classifier, images))
         return images
+
+
+def _without(rows: Tensor, excluded: set[int]) -> Tensor:
+    return rows[~torch.isin(rows, rows.new_tensor(list(excluded)))]
 
 
 def offer(
@@ -120,20 +129,17 @@ def _for_pixels(shape: Sequence[int], size: Size) -> Preprocessing:
 
 def preprocessing_for(classifier: Classifier, size: int | Sequence[int]) -> Preprocessing:
     """In colour, unless the model takes only grey."""
-    colour = Preprocessing(*_sides(size))
-    try:
-        classifier.engine(colour.shape)
-    except InputError as colour_error:
+    errors = []
+    for channels in (3,) if len(classifier.plain.mean) == 3 else (3, 1):
         try:
-            classifier.engine((grey := replace(colour, channels=1)).shape)
-        except InputError as grey_error:
-            # The error to show is from the shape that at least ran.
-            ran = colour_error.__cause__ and not grey_error.__cause__
-            raise (
-                grey_error if ran and len(classifier.plain.mean) == 1 else colour_error
-            ) from None
-        return grey
-    return colour
+            classifier.engine((candidate := Preprocessing(*_sides(size), channels)).shape)
+        except InputError as error:
+            if not error.__cause__:  # The model ran, so the shape is not what is wrong.
+                raise
+            errors.append(str(error))
+        else:
+            return candidate
+    raise InputError(". ".join(errors))
 
 
 def _array(images: Any, size: Size) -> Offered:
@@ -203,11 +209,18 @@ def _folder(
     folders = class_folders(folder, files)
     numbers = map_folders(sorted(set(folders or ())), outputs, classes)
     labels = torch.tensor([numbers[name] for name in folders] if folders else [0] * len(files))
-    source = file_source(files, labels, size)
     if classes is None and len(numbers) == outputs:
         classes = sorted(numbers, key=numbers.__getitem__)
 
-    def read(rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        return source.read(rows), labels[rows] if folders else None
+    unreadable: set[int] = set()
 
-    return Offered(len(files), read, size, bool(folders), classes)
+    def skip(row: int, error: InputError) -> None:
+        if row not in unreadable:
+            log.warning("Skipping %s", printable(str(error)))
+        unreadable.add(row)
+
+    def read(rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        pixels = decode_all(rows, lambda row: (str(files[row]), files[row]), size, skip)
+        return pixels, labels[_without(rows, unreadable)] if folders else None
+
+    return Offered(len(files), read, size, bool(folders), classes, unreadable)

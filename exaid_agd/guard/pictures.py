@@ -23,6 +23,7 @@ class Illustrator:
     def __init__(self, guard: Guard, folder: Path) -> None:
         self.classifier, self.references = guard.classifier, guard.contents.references
         self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
         pixels = self.references.pixels
         background = pixels[:: max(1, len(pixels) // BACKGROUND)][:BACKGROUND]
         self.explain = best_explainer(self.classifier, background.shape)(

@@ -57,7 +57,8 @@ def by_setting(results: Sequence[Result]) -> dict[str, list[Result]]:
             for v in job["variant"]
             if v not in common and not v.startswith(("attack.", "detector."))
         ]
-        title = ", ".join([job["dataset"], job["model"], f"seed {job['seed']}", *own])
+        smoke = ["a smoke run, whose figures mean nothing"] * result.config["scale"]["stand_in"]
+        title = ", ".join([job["dataset"], job["model"], f"seed {job['seed']}", *own, *smoke])
         groups.setdefault(title, []).append(result)
     return groups
 
