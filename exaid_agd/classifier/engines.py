@@ -48,7 +48,7 @@ class Engine(ABC):
 
     @abstractmethod
     def run(self, images: Tensor, gradients_only: bool = False) -> Pass:
-        """A pass at the classifier's working precision. It is faster without `changes`."""
+        """Gradients and changes are at the working precision; with `gradients_only`, all is."""
 
 
 def rows_for(widest: int, device: torch.device) -> int:
@@ -76,8 +76,10 @@ class _GraphPass(Pass):
         self.graph, self.dtype, self.gradients_only = graph, dtype, gradients_only
         self.tape: Tape = {}
         with own_numerics(images.device):
-            outputs = graph.forward(images, dtype, ["logits"], self.tape, gradients_only)
-        self.logits = outputs["logits"]
+            if gradients_only:
+                self.logits = graph.forward(images, dtype, ["logits"], self.tape)["logits"]
+            else:
+                self.logits, self.tape = graph.exact_forward(images, dtype)
 
     def gradients(self, weights: Tensor) -> Tensor:
         with own_numerics(weights.device):

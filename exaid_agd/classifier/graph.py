@@ -60,24 +60,32 @@ class Graph:
         return max(shape.numel() for shape in self.shapes.values())
 
     def forward(
-        self,
-        images: Tensor,
-        dtype: torch.dtype,
-        layers: Sequence[str],
-        tape: Tape | None = None,
-        gradients_only: bool = False,
+        self, images: Tensor, dtype: torch.dtype, layers: Sequence[str], tape: Tape | None = None
     ) -> dict[str, Tensor]:
-        """A tape that is for `gradients_only` may hold a ReLU's output in place of its input."""
-        rectified = self.rectified if tape is None or gradients_only else set()
+        """The tape serves gradients only: it may hold a ReLU's output in place of its input."""
 
         def run(index: int, node: Node, inputs: list[Tensor]) -> Tensor:
             if tape is not None and isinstance(node.step, NonlinearStep):
                 tape[index] = inputs
             if isinstance(node.step, Conv):
-                return node.step.forward(*inputs, rectify=index in rectified)
-            return inputs[0] if node.inputs[0] in rectified else node.step.forward(*inputs)
+                return node.step.forward(*inputs, rectify=index in self.rectified)
+            return inputs[0] if node.inputs[0] in self.rectified else node.step.forward(*inputs)
 
         return self._sweep(images, dtype, layers, run)
+
+    def exact_forward(self, images: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tape]:
+        """The logits, and a tape for any later pass in `dtype`. This pass is float32: rounding
+        that has built up over a deep network would switch other ReLUs on and off."""
+        tape: Tape = {}
+
+        def run(index: int, node: Node, inputs: list[Tensor]) -> Tensor:
+            if isinstance(node.step, Relu):
+                tape[index] = [inputs[0].to(self._dtype_of(index, dtype))]
+            elif isinstance(node.step, NonlinearStep):
+                tape[index] = inputs
+            return node.step.forward(*inputs)
+
+        return self._sweep(images, torch.float32, ["logits"], run)["logits"], tape
 
     def difference(
         self, steps: Tensor, dtype: torch.dtype, layers: Sequence[str], tape: Tape
@@ -116,16 +124,12 @@ class Graph:
         return grads[IMAGE].unflatten(0, lead)
 
     def endpoints(self, images: Tensor, dtype: torch.dtype) -> Tape:
-        """What each nonlinear step's secant needs. The pass is float32 even if `dtype` is not:
-        rounding that has built up over a deep network would move the secants."""
-        tape: Tape = {}
-
-        def run(index: int, node: Node, inputs: list[Tensor]) -> Tensor:
-            if isinstance(node.step, NonlinearStep):
-                tape[index] = node.step.endpoint(inputs, self._dtype_of(index, dtype))
-            return node.step.forward(*inputs)
-
-        self._sweep(images, torch.float32, [], run)
+        """What each nonlinear step's secant needs."""
+        _, tape = self.exact_forward(images, dtype)
+        for index, inputs in tape.items():
+            step = self.nodes[index].step
+            assert isinstance(step, NonlinearStep)
+            tape[index] = step.endpoint(inputs)
         return tape
 
     def _dtype_of(self, index: int, dtype: torch.dtype) -> torch.dtype:

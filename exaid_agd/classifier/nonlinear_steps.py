@@ -27,11 +27,8 @@ class NonlinearStep:
         moved = [x.float() + change for x, change in zip(inputs, changes, strict=True)]
         return self.forward(*moved) - self.forward(*(x.float() for x in inputs))
 
-    def endpoint(self, inputs: Tensors, dtype: torch.dtype) -> Tensors:
-        """What `secant` needs of one image or background, computed once for all its pairs.
-
-        The inputs are float32, and the gradients will be `dtype`.
-        """
+    def endpoint(self, inputs: Tensors) -> Tensors:
+        """What `secant` needs of one image or background, computed once for all its pairs."""
         return inputs
 
     def secant(self, grad: Tensor, image: Tensors, background: Tensors) -> Tensors:
@@ -51,9 +48,8 @@ class Relu(NonlinearStep):
         moved = changes[0] + below
         return torch.maximum(moved, below.sub_(inputs[0]), out=moved)
 
-    def endpoint(self, inputs: Tensors, dtype: torch.dtype) -> Tensors:
-        point = inputs[0].to(dtype)
-        return [point.relu(), point.abs().add_(1e-30)]
+    def endpoint(self, inputs: Tensors) -> Tensors:
+        return [inputs[0].relu(), inputs[0].abs().add_(1e-30)]
 
     def secant(self, grad: Tensor, image: Tensors, background: Tensors) -> Tensors:
         # (relu x - relu b) / (x - b) equals (relu x + relu b) / (|x| + |b|), where nothing cancels.
@@ -70,9 +66,9 @@ class Activation(NonlinearStep):
         return self.function(inputs[0])
 
     def gradient(self, grad: Tensor, inputs: Tensors) -> Tensors:
-        return [grad * self._value_and_slope(inputs[0])[1]]
+        return [grad * self._value_and_slope(inputs[0])[1].to(grad.dtype)]
 
-    def endpoint(self, inputs: Tensors, dtype: torch.dtype) -> Tensors:
+    def endpoint(self, inputs: Tensors) -> Tensors:
         return [inputs[0], *self._value_and_slope(inputs[0])]
 
     def secant(self, grad: Tensor, image: Tensors, background: Tensors) -> Tensors:
@@ -112,7 +108,7 @@ class MaxPool(NonlinearStep):
     def gradient(self, grad: Tensor, inputs: Tensors) -> Tensors:
         return [self._route(grad, self._pool(inputs[0])[1], inputs[0])]
 
-    def endpoint(self, inputs: Tensors, dtype: torch.dtype) -> Tensors:
+    def endpoint(self, inputs: Tensors) -> Tensors:
         return [inputs[0], *self._pool(inputs[0])]
 
     def secant(self, grad: Tensor, image: Tensors, background: Tensors) -> Tensors:

@@ -123,7 +123,7 @@ def agd(subject, batch):
 
     def agreement(features, expected, precision):
         error = (features[: len(expected)] - expected).abs().mean()
-        return f"cosines off by {error:.0e}", error < (2e-3 if precision == "float32" else 0.05)
+        return f"cosines off by {error:.0e}", error < (2e-3 if precision == "float32" else 0.01)
 
     new, known = ({p: ours(d, kept) for p, d in detectors.items()} for kept in (False, True))
     race([peer, *new.values(), *known.values()])

@@ -95,7 +95,7 @@ def _counting_passes(entry):
     with ExitStack() as patches:
         for name, dimensions in {
             "forward": 3,
-            "endpoints": 3,
+            "exact_forward": 3,
             "difference": 3,
             "backward": 1,
         }.items():

@@ -108,7 +108,7 @@ class Agd(FeatureDetector):
     def _cosines(self, observed: Observed) -> Tensor:
         directions = self.directions
         classes = observed.logits.topk(self._classes).indices
-        query = directions.of(observed.images, classes, observed.logits)
+        query = directions.of(observed.images, classes)
         prototype = directions.of_references(directions.references.nearest(observed), classes)
         cosines = [directions.cosines(query, prototype)]
         for copies in self.perturbed(observed.images):

@@ -22,19 +22,15 @@ class Directions:
     steps: tuple[float, ...]
     layers: tuple[str, ...]
 
-    def of(self, images: Tensor, classes: Tensor, logits: Tensor | None = None) -> Tensor:
-        """Directions (N, K, width) for classes (N, K).
-
-        Float32 `logits`, if already known, replace those of the working precision.
-        """
+    def of(self, images: Tensor, classes: Tensor) -> Tensor:
+        """Directions (N, K, width) for classes (N, K)."""
         engine = self.classifier.engine(images.shape)
         size = max(1, engine.rows // classes.shape[1])
         parts = []
         for start in range(0, len(images), size):
             rows = slice(start, start + size)
             forward = engine.run(images[rows])
-            here = forward.logits if logits is None else logits[rows]
-            signs = forward.gradients(loss_direction(here, classes[rows].T)).sign()
+            signs = forward.gradients(loss_direction(forward.logits, classes[rows].T)).sign()
             changes = [forward.changes(step * signs, self.layers) for step in self.steps]
             units = [
                 F.normalize(c[layer].flatten(2), dim=2) for c in changes for layer in self.layers
