@@ -1,6 +1,7 @@
 """The error that names a mistake in what the user supplied."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class InputError(ValueError):
@@ -11,6 +12,20 @@ class UnknownSetting(InputError):
     """`key` is the setting as a sweep names it, such as detector.top_k."""
 
     key = ""
+
+
+class NoVerdict(InputError):
+    """The question cannot be put to this detector here. A sweep records `status`, and goes on."""
+
+    status = ""
+
+
+class TooFewReferences(NoVerdict):
+    status = "too few references"
+
+
+class NotEvaluated(NoVerdict):
+    status = "not evaluated"
 
 
 def require(condition: object, message: str) -> None:
@@ -32,6 +47,13 @@ def require_settings(group: str, owner: str, given: Iterable[str], valid: Sequen
             unknown = UnknownSetting(error)
             unknown.key = f"{group}.{name}"
             raise unknown from None
+
+
+def as_list(what: str, value: Any, empty: bool = False) -> list[Any]:
+    """A setting that is one value or several."""
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    require(values or empty, f"{what} needs at least one value.")
+    return values
 
 
 def require_count(what: str, value: object, least: int = 1) -> None:

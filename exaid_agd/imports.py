@@ -1,11 +1,16 @@
 """Importing code that the user names as `package.module:attribute`."""
 
+import hashlib
+import inspect
 import pkgutil
 import sys
+import sysconfig
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from exaid_agd.errors import InputError
+from exaid_agd.errors import InputError, require, require_choice
 
 
 def names_code(name: str) -> bool:
@@ -22,3 +27,46 @@ def import_named(name: str) -> Any:
         raise InputError(
             f"Cannot import {name!r} as package.module:name, without .py or slashes: {error}"
         ) from error
+
+
+def class_named(what: str, name: str, ours: Mapping[str, Any], base: type) -> Any:
+    """One of `ours`, or the user's subclass of `base`."""
+    if not names_code(name):
+        require_choice(what, name, ours)
+        return ours[name]
+    found = import_named(name)
+    package = base.__module__.rpartition(".")[0]
+    suits = isinstance(found, type) and issubclass(found, base)
+    require(suits, f"{name} is not a subclass of {package}.{base.__name__}.")
+    return found
+
+
+@cache
+def source_digest(module_name: str) -> str:
+    """Changes with a plug-in's source file, and with those of the user's modules that it imports.
+
+    Installed libraries are not followed, and this package has the cache's version instead.
+    """
+    if module_name.partition(".")[0] == __package__:
+        return ""
+    libraries = [Path(__file__).parent, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+    sources: dict[str, bytes] = {}
+    waiting: list[Any] = [sys.modules[module_name]]
+    while waiting:
+        module = waiting.pop()
+        if module.__name__ in sources or not (file := vars(module).get("__file__")):
+            continue
+        if sources and any(Path(file).is_relative_to(folder) for folder in libraries):
+            continue
+        if Path(file).is_file():
+            sources[module.__name__] = Path(file).read_bytes()
+            waiting += filter(None, map(inspect.getmodule, vars(module).values()))
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+
+
+def code_digest(name: str) -> str:
+    """`source_digest` for `package.module:attribute`, and nothing for a plain name."""
+    if not names_code(name):
+        return ""
+    import_named(name)
+    return source_digest(name.partition(":")[0])

@@ -36,39 +36,6 @@ class Residual(nn.Module):
         return self.head(self.third(self.down(x)).mean((2, 3)))
 
 
-class _Block20(nn.Module):
-    def __init__(self, inputs, outputs):
-        super().__init__()
-        self.added = (outputs - inputs) // 2
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, 2 if self.added else 1, 1, bias=False)
-        self.bn1 = nn.BatchNorm2d(outputs)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        self.bn2 = nn.BatchNorm2d(outputs)
-
-    def forward(self, x):
-        y = self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x)))))
-        y += F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.added, self.added)) if self.added else x
-        return F.relu(y)
-
-
-class ResNet20(nn.Module):
-    """He et al.'s CIFAR network: functional ReLUs, and sliced and padded shortcuts."""
-
-    def __init__(self):
-        super().__init__()
-        self.conv1 = nn.Conv2d(3, 16, 3, 1, 1, bias=False)
-        self.bn1 = nn.BatchNorm2d(16)
-        self.layer1, self.layer2, self.layer3 = (
-            nn.Sequential(_Block20(a, b), _Block20(b, b), _Block20(b, b))
-            for a, b in ((16, 16), (16, 32), (32, 64))
-        )
-        self.linear = nn.Linear(64, 10)
-
-    def forward(self, x):
-        x = self.layer3(self.layer2(self.layer1(F.relu(self.bn1(self.conv1(x))))))
-        return self.linear(F.avg_pool2d(x, x.size(3)).view(x.size(0), -1))
-
-
 class Branching(nn.Module):
     """Takes another path for bright images, so no single trace describes it."""
 

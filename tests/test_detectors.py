@@ -11,7 +11,7 @@ from exaid_agd.attacks import FGSM, PGD
 from exaid_agd.detectors import DETECTORS, make_detector
 from exaid_agd.detectors.exaid.examples import correct_examples, wrong_examples
 from exaid_agd.detectors.exaid.opinion import Opinion
-from exaid_agd.detectors.forest import Forest, fit_forest
+from exaid_agd.detectors.tools.forest import Forest, fit_forest
 from exaid_agd.guard.steps import MIXTURE, FitAttack, attack_correct, fit_detector, run_plan
 from exaid_agd.seeding import make_key
 from tests.literal_agd import LiteralAgd

@@ -1,7 +1,6 @@
+# Carlini and Wagner's L2 attack, with its search over c.
 name: cw
-rounded: true
+targeted: false
 confidence: 0
-searches: ${scale.cw_searches}
-steps: ${scale.cw_steps}
 step_size: 0.01
 initial_constant: 0.01

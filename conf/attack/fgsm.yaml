@@ -1,3 +1,4 @@
+# One step along the sign of the loss's gradient.
 name: fgsm
 stop: budget  # Or first: the smallest multiple of the perturbation that works.
-rounded: null  # To 8 bits. Null rounds unless the budget is under 1/255.
+targeted: false

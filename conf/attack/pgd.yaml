@@ -1,4 +1,5 @@
+# Projected gradient descent from a random start.
 name: pgd
 stop: budget  # Or first: the smallest multiple of the perturbation that works.
-rounded: null  # To 8 bits. Null rounds unless the budget is under 1/255.
+targeted: false
 steps: 20

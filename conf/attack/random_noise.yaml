@@ -1,3 +1,2 @@
+# A control: plus or minus the budget on every pixel.
 name: random_noise
-stop: budget  # Or first: the smallest multiple of the perturbation that works.
-rounded: null  # To 8 bits. Null rounds unless the budget is under 1/255.

@@ -1,13 +1,3 @@
+# CIFAR-10, downloaded unless dataset.path names a copy.
 name: cifar10
-path: null
-size: 32
-channels: 3
-flip: true  # Whether a mirrored image keeps its class.
 mean: 0.47
-std: 0.25
-rows:  # [start, stop] pins a split. Rows count through the training part, then the test part.
-  train: null
-  reference: null
-  fit: null
-  calibration: null
-  test: null

@@ -1,13 +1,7 @@
+# scikit-learn's 8x8 digits, which need no download.
 name: digits
-path: null
 size: 8
 channels: 1
-flip: false  # Whether a mirrored image keeps its class.
+flip: false
 mean: 0.3
 std: 0.4
-rows:  # [start, stop] pins a split. Rows count through the training part, then the test part.
-  train: null
-  reference: null
-  fit: null
-  calibration: null
-  test: null

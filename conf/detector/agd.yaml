@@ -1,11 +1,3 @@
-# Null takes the preset's value, which docs/detectors.md lists.
+# A forest judges adversarial gradient directions.
 name: agd
-preset: default  # Or paper.
-top_k: null
-mu: null  # In grey levels.
-step: null  # The paper's epsilon_0: one size, or a list.
-layers: null
-perturbations: null
-references: null
-trees: null
-leaf_size: null
+preset: default  # Or paper. docs/detectors.md lists the other settings.

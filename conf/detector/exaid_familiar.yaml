@@ -1,5 +1,3 @@
-defaults:
-  - exaid_unknown
-  - _self_
-
+# EXAID, which also sees FGSM in fitting.
 name: exaid_familiar
+preset: default  # Or paper. docs/detectors.md lists the other settings.

@@ -1,11 +1,3 @@
-# Null takes the preset's value, which docs/detectors.md lists.
+# Per-class heads judge the prediction's explanation. It sees no attack in fitting.
 name: exaid_unknown
-preset: default  # Or paper.
-heads: null
-explainer: null
-background: ${scale.background.${detector.preset}}
-other_classes: null
-wrong_negatives: null
-adversarial_negatives: null
-epochs: null
-trunk_steps: ${scale.trunk_steps}
+preset: default  # Or paper. docs/detectors.md lists the other settings.

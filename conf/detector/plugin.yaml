@@ -1,2 +1,2 @@
-# Your own: detector=plugin detector.name=package.module:Class detector.any_setting=value
+# Your own: detector=plugin detector.name=package.module:Class
 name: ???

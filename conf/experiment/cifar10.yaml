@@ -1,16 +1,7 @@
 # @package _global_
-# Both detectors and the controls on CIFAR-10, split as in the AGD paper.
+# Both papers' detectors and the controls on CIFAR-10.
 defaults:
-  - override /dataset: cifar10
-  - override /model: resnet18
-
-dataset:
-  rows:
-    train: [0, 20000]
-    reference: [20000, 40000]
-    fit: [40000, 49000]
-    calibration: [49000, 50000]
-    test: [50000, 60000]
+  - override /dataset: cifar10_agd
 
 grids:
   - attack: fgsm,pgd

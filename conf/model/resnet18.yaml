@@ -1,4 +1,2 @@
+# ResNet-18 for 32x32 images.
 name: resnet18
-weights: null  # A state dict, which skips training.
-epochs: ${scale.epochs}
-processes: 1  # More trains under DDP.

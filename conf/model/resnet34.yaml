@@ -1,4 +1,2 @@
+# ResNet-34 for 32x32 images.
 name: resnet34
-weights: null  # A state dict, which skips training.
-epochs: ${scale.epochs}
-processes: 1  # More trains under DDP.

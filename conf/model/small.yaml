@@ -1,4 +1,2 @@
+# Three convolutions, for smoke runs and the quickstart.
 name: small
-weights: null  # A state dict, which skips training.
-epochs: ${scale.epochs}
-processes: 1  # More trains under DDP.

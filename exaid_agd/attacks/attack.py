@@ -4,27 +4,44 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from exaid_agd.classifier import Classifier
+from exaid_agd.classifier.logits import margin
 from exaid_agd.errors import require, require_between, require_choice
 
 GREY_LEVEL = 1 / 255
+# Larger than float32's rounding, so that a result stays adversarial in any batch.
+SAFE_MARGIN = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attack(ABC):
+    """A frozen dataclass whose fields are its settings. Implement `perturb`."""
+
     name: ClassVar[str]
+    can_target: ClassVar[bool] = False
     # A control perturbs without trying to fool, so its failures are worth scoring too.
     is_control: ClassVar[bool] = False
 
     rounded: bool = True  # To 8 bits, as a saved file would be.
+    targeted: bool = False  # At another class, which the runner draws for each image.
 
     def __post_init__(self) -> None:
-        require_choice("value for rounded", self.rounded, (True, False))
+        for name in ("rounded", "targeted"):
+            require_choice(f"value for {name}", getattr(self, name), (True, False))
+        require(self.can_target or not self.targeted, f"{self.name} has no targeted variant.")
 
     @abstractmethod
-    def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-        """Candidates only: the runner projects, rounds and judges them."""
+    def perturb(self, classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
+        """Move away from `classes` or, if targeted, toward them.
+
+        Candidates only: the runner projects, rounds and judges them.
+        """
+
+    def lead(self, logits: Tensor, classes: Tensor) -> Tensor:
+        """How far past its goal each image is. Negative until it gets there."""
+        return margin(logits, classes) * (1 if self.targeted else -1)
 
     @property
     def search_scales(self) -> tuple[float, ...]:
@@ -33,12 +50,22 @@ class Attack(ABC):
         return ()
 
     @property
-    def required_margin(self) -> float:
-        """By how much that search wants a wrong class to lead."""
-        return 0.0
+    def required_lead(self) -> float:
+        """What that search counts as working."""
+        return SAFE_MARGIN
 
     def __str__(self) -> str:
-        return self.name
+        return self.name + " targeted" * self.targeted
+
+
+@dataclass(frozen=True, kw_only=True)
+class MinimalAttack(Attack):
+    """Has no budget, and looks for the smallest perturbation that works."""
+
+    @property
+    def search_scales(self) -> tuple[float, ...]:
+        # The result lies on the boundary, so rounding often undoes it unless it is stretched.
+        return (1.0, 1.1, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0, 30.0, 100.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +89,8 @@ class BudgetedAttack(Attack):
         return (1.0,) if self.stop == "first" else ()
 
     def __str__(self) -> str:
-        return f"{self.name} {describe_budget(self.epsilon)}" + " first" * (self.stop == "first")
+        first = " first" * (self.stop == "first")
+        return f"{super().__str__()} {describe_budget(self.epsilon)}{first}"
 
 
 def describe_budget(epsilon: float) -> str:

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from exaid_agd.classifier.checks import Images, check_gradient, check_logits, checked_pixels
+from exaid_agd.classifier.differentiable import EngineModule, differentiable
 from exaid_agd.classifier.engines import (
     UNTRACED_WIDENING,
     AutogradEngine,
@@ -20,7 +21,7 @@ from exaid_agd.classifier.engines import (
     rows_for,
 )
 from exaid_agd.classifier.hardware import own_numerics, resolve_precision
-from exaid_agd.classifier.layers import Layers, attach_hooks, find_layers
+from exaid_agd.classifier.layers import Layers, attach_hooks, find_layers, pool
 from exaid_agd.classifier.memory import Memory
 from exaid_agd.classifier.normalize import Normalized, PerChannel
 from exaid_agd.classifier.trace import Untraceable, trace
@@ -37,12 +38,14 @@ class Observed:
     images: Tensor
     logits: Tensor
     embedding: Tensor
+    pooled: tuple[Tensor, ...]  # Each stage's mean over positions.
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, rows: slice | Tensor) -> "Observed":
-        return Observed(self.images[rows], self.logits[rows], self.embedding[rows])
+        pooled = tuple(means[rows] for means in self.pooled)
+        return Observed(self.images[rows], self.logits[rows], self.embedding[rows], pooled)
 
     @property
     def predicted(self) -> Tensor:
@@ -99,7 +102,12 @@ class Classifier:
     @cached_property
     def fast(self) -> nn.Module:
         """A module for libraries that need only first derivatives, with every speed-up."""
-        return _FastModule(self).eval()
+        return EngineModule(self.engine, self.device, exact=False).eval()
+
+    @cached_property
+    def exact(self) -> nn.Module:
+        """Like `fast`, but with float32 logits, for attacks that work close to the boundary."""
+        return EngineModule(self.engine, self.device, exact=True).eval()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -114,18 +122,8 @@ class Classifier:
 
     def read(self, images: Images, layers: Sequence[str]) -> dict[str, Tensor]:
         """Float32 outputs of "logits", "embedding" or stages by name."""
-        pixels = checked_pixels(images)
-        engine = self.engine(pixels.shape)
-        for layer in layers:
-            require_choice("layer", layer, engine.layers.names)
-        # Networks often cannot take an empty batch, so a blank image supplies the shapes.
-        chunks = pixels if len(pixels) else pixels.new_zeros(1, *pixels.shape[1:])
-        parts = [
-            engine.read(to_float(c.to(self.device)), layers) for c in chunks.split(engine.rows)
-        ]
-        return {
-            layer: torch.cat([part[layer] for part in parts])[: len(pixels)] for layer in layers
-        }
+        outputs = self._in_chunks(images, layers, lambda found: [found[name] for name in layers])
+        return dict(zip(layers, outputs, strict=True))
 
     def logits(self, images: Images) -> Tensor:
         return self.read(images, ["logits"])["logits"]
@@ -135,8 +133,44 @@ class Classifier:
 
     def observe(self, images: Images) -> Observed:
         prepared = self.prepare(images)
-        outputs = self.read(prepared, ["logits", "embedding"])
-        return Observed(prepared, outputs["logits"], outputs["embedding"].flatten(1))
+        layers = self.engine(prepared.shape).layers
+        logits, embedding, *pooled = self._in_chunks(prepared, layers.names, layers.summarise)
+        return Observed(prepared, logits, embedding, tuple(pooled))
+
+    def follow(self, images: Tensor) -> Observed:
+        """`observe`, unless the images' gradient is being recorded. Then the result can be
+        differentiated once, and is at the working precision."""
+        if not (images.requires_grad and torch.is_grad_enabled()):
+            return self.observe(images)
+        engine = self.engine(images.shape)
+        outputs = differentiable(engine, images, engine.layers.names)
+        logits, embedding, *pooled = engine.layers.summarise(outputs)
+        return Observed(images, logits, embedding, tuple(pooled))
+
+    def pooled(self, images: Images, stages: Sequence[str], exact: bool = True) -> list[Tensor]:
+        """The stages' means over positions. Unless `exact`, at the working precision."""
+        return self._in_chunks(
+            images, stages, lambda found: [pool(found[s]) for s in stages], exact
+        )
+
+    def _in_chunks(
+        self,
+        images: Images,
+        layers: Sequence[str],
+        keep: Callable[[dict[str, Tensor]], list[Tensor]],
+        exact: bool = True,
+    ) -> list[Tensor]:
+        pixels = checked_pixels(images)
+        engine = self.engine(pixels.shape)
+        for layer in layers:
+            require_choice("layer", layer, engine.layers.names)
+        # Networks often cannot take an empty batch, so a blank image supplies the shapes.
+        chunks = pixels if len(pixels) else pixels.new_zeros(1, *pixels.shape[1:])
+        parts = [
+            keep(engine.read(to_float(chunk.to(self.device)), layers, exact))
+            for chunk in chunks.split(engine.rows)
+        ]
+        return [torch.cat(column)[: len(pixels)] for column in zip(*parts, strict=True)]
 
     def engine(self, shape: Sequence[int]) -> Engine:
         """The engine for images whose shape ends in (channels, height, width)."""
@@ -188,30 +222,3 @@ def _copied(module: nn.Module) -> nn.Module:
         id(v): v.detach().clone() for v in values if isinstance(v, Tensor) and not v.is_leaf
     }
     return copy.deepcopy(module, computed)
-
-
-class _ThroughEngine(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, images: Tensor, engine: Engine) -> Tensor:
-        passes = [engine.run(chunk, gradients_only=True) for chunk in images.split(engine.rows)]
-        context.passes = passes
-        return torch.cat([each.logits for each in passes])
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, grad: Tensor) -> tuple[Tensor, None]:
-        weights = grad.split([len(each.logits) for each in context.passes])
-        parts = [p.gradients(w[None])[0] for p, w in zip(context.passes, weights, strict=True)]
-        return torch.cat(parts).contiguous(), None
-
-
-class _FastModule(nn.Module):
-    def __init__(self, classifier: Classifier) -> None:
-        super().__init__()
-        self.engine = classifier.engine
-        # torchattacks reads the device from the first parameter.
-        self.anchor = nn.Parameter(torch.empty(0, device=classifier.device), requires_grad=False)
-
-    def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = _ThroughEngine.apply(images, self.engine(images.shape))
-        return logits

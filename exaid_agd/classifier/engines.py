@@ -23,11 +23,19 @@ UNTRACED_WIDENING = 8
 class Pass(ABC):
     """One forward pass over N images, kept so that K gradients or steps each can share it."""
 
-    logits: Tensor
+    outputs: dict[str, Tensor]
 
-    @abstractmethod
+    @property
+    def logits(self) -> Tensor:
+        return self.outputs["logits"]
+
     def gradients(self, weights: Tensor) -> Tensor:
         """For weights (K, N, classes), the gradients (K, N, C, H, W) of the weighted logits."""
+        return self.pull({"logits": weights})
+
+    @abstractmethod
+    def pull(self, weights: dict[str, Tensor]) -> Tensor:
+        """Like `gradients`, for the sum over several layers."""
 
     @abstractmethod
     def changes(self, steps: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
@@ -43,12 +51,12 @@ class Engine(ABC):
     rows: int
 
     @abstractmethod
-    def read(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
-        """The layers' outputs, computed in float32."""
+    def read(self, images: Tensor, layers: Sequence[str], exact: bool = True) -> dict[str, Tensor]:
+        """The layers' outputs: computed in float32 if `exact`, else at the working precision."""
 
     @abstractmethod
-    def run(self, images: Tensor, gradients_only: bool = False) -> Pass:
-        """Gradients and changes are at the working precision; with `gradients_only`, all is."""
+    def run(self, images: Tensor, layers: Sequence[str] = ("logits",), exact: bool = True) -> Pass:
+        """Gradients and changes are at the working precision. Changes need an `exact` pass."""
 
 
 def rows_for(widest: int, device: torch.device) -> int:
@@ -61,34 +69,34 @@ class GraphEngine(Engine):
     graph: Graph
     dtype: torch.dtype
 
-    def read(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+    def read(self, images: Tensor, layers: Sequence[str], exact: bool = True) -> dict[str, Tensor]:
         with own_numerics(images.device):
-            return self.graph.forward(images, torch.float32, layers)
+            return self.graph.forward(images, torch.float32 if exact else self.dtype, layers)
 
-    def run(self, images: Tensor, gradients_only: bool = False) -> Pass:
-        return _GraphPass(self.graph, self.dtype, images, gradients_only)
+    def run(self, images: Tensor, layers: Sequence[str] = ("logits",), exact: bool = True) -> Pass:
+        return _GraphPass(self, images, layers, exact)
 
 
 class _GraphPass(Pass):
     def __init__(
-        self, graph: Graph, dtype: torch.dtype, images: Tensor, gradients_only: bool
+        self, engine: GraphEngine, images: Tensor, layers: Sequence[str], exact: bool
     ) -> None:
-        self.graph, self.dtype, self.gradients_only = graph, dtype, gradients_only
+        self.graph, self.dtype, self.exact = engine.graph, engine.dtype, exact
         self.tape: Tape = {}
         with own_numerics(images.device):
-            if gradients_only:
-                self.logits = graph.forward(images, dtype, ["logits"], self.tape)["logits"]
+            if exact:
+                self.outputs, self.tape = self.graph.exact_forward(images, self.dtype, layers)
             else:
-                self.logits, self.tape = graph.exact_forward(images, dtype)
+                self.outputs = self.graph.forward(images, self.dtype, layers, self.tape)
 
-    def gradients(self, weights: Tensor) -> Tensor:
-        with own_numerics(weights.device):
+    def pull(self, weights: dict[str, Tensor]) -> Tensor:
+        with own_numerics(next(iter(weights.values())).device):
             return self.graph.backward(
                 weights, self.dtype, lambda index, step, grad: step.gradient(grad, self.tape[index])
             )
 
     def changes(self, steps: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
-        assert not self.gradients_only
+        assert self.exact
         with own_numerics(steps.device):
             return self.graph.difference(steps, self.dtype, layers, self.tape)
 
@@ -100,11 +108,11 @@ class AutogradEngine(Engine):
     model: nn.Module
     reason: str  # Why there is no graph.
 
-    def read(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
+    def read(self, images: Tensor, layers: Sequence[str], exact: bool = True) -> dict[str, Tensor]:
         with own_numerics(images.device):
             return self.outputs(images, layers)
 
-    def run(self, images: Tensor, gradients_only: bool = False) -> Pass:
+    def run(self, images: Tensor, layers: Sequence[str] = ("logits",), exact: bool = True) -> Pass:
         return _AutogradPass(self, images)
 
     def outputs(self, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
@@ -153,19 +161,21 @@ class _AutogradPass(Pass):
         self.engine = engine
         with own_numerics(images.device, grad=True):
             self.images = images.detach().clone().requires_grad_()
-            self.outputs = engine.outputs(self.images, engine.layers.names)
-        self.logits = self.outputs["logits"].detach()
+            self.recorded = engine.outputs(self.images, engine.layers.names)
+        self.outputs = {layer: output.detach() for layer, output in self.recorded.items()}
 
-    def gradients(self, weights: Tensor) -> Tensor:
-        logits = self.outputs["logits"]
-        with own_numerics(weights.device):
-            return torch.stack(
-                [torch.autograd.grad(logits, self.images, w, retain_graph=True)[0] for w in weights]
+    def pull(self, weights: dict[str, Tensor]) -> Tensor:
+        outputs = [self.recorded[layer] for layer in weights]
+        with own_numerics(self.images.device):
+            grads = (
+                torch.autograd.grad(outputs, self.images, each, retain_graph=True)[0]
+                for each in zip(*weights.values(), strict=True)
             )
+            return torch.stack(list(grads))
 
     def changes(self, steps: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
         moved = self.engine.read((self.images.detach() + steps).flatten(0, 1), layers)
         return {
-            layer: moved[layer].unflatten(0, steps.shape[:2]) - self.outputs[layer].detach()
+            layer: moved[layer].unflatten(0, steps.shape[:2]) - self.outputs[layer]
             for layer in layers
         }

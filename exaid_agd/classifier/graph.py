@@ -73,8 +73,10 @@ class Graph:
 
         return self._sweep(images, dtype, layers, run)
 
-    def exact_forward(self, images: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tape]:
-        """The logits, and a tape for any later pass in `dtype`. This pass is float32: rounding
+    def exact_forward(
+        self, images: Tensor, dtype: torch.dtype, layers: Sequence[str] = ("logits",)
+    ) -> tuple[dict[str, Tensor], Tape]:
+        """The layers, and a tape for any later pass in `dtype`. This pass is float32: rounding
         that has built up over a deep network would switch other ReLUs on and off."""
         tape: Tape = {}
 
@@ -85,7 +87,7 @@ class Graph:
                 tape[index] = inputs
             return node.step.forward(*inputs)
 
-        return self._sweep(images, torch.float32, ["logits"], run)["logits"], tape
+        return self._sweep(images, torch.float32, layers, run), tape
 
     def difference(
         self, steps: Tensor, dtype: torch.dtype, layers: Sequence[str], tape: Tape
@@ -102,10 +104,14 @@ class Graph:
         changes = self._sweep(steps.flatten(0, 1), dtype, layers, run)
         return {layer: change.unflatten(0, lead) for layer, change in changes.items()}
 
-    def backward(self, weights: Tensor, dtype: torch.dtype, pull: Pull) -> Tensor:
-        """Send `weights` on the logits, shaped (..., classes), back to (..., C, H, W)."""
-        lead = weights.shape[:-1]
-        grads = {self.outputs["logits"]: weights.flatten(0, -2)}
+    def backward(self, weights: dict[str, Tensor], dtype: torch.dtype, pull: Pull) -> Tensor:
+        """Send weights on layers, each shaped (..., the layer's shape), back to (..., C, H, W)."""
+        grads: dict[int, Tensor] = {}
+        for layer, weight in weights.items():
+            index = self.outputs[layer]
+            lead = weight.shape[: -len(self.shapes[index])]
+            seed = weight.flatten(0, len(lead) - 1).to(self._dtype_of(index, dtype))
+            grads[index] = grads[index] + seed if index in grads else seed
         for index in reversed(self.nodes):
             if index not in grads:
                 continue
@@ -145,6 +151,8 @@ class Graph:
         wanted = {self.outputs[layer] for layer in layers}
         values = {IMAGE: channels_last(images)}
         for index, node in self.nodes.items():
+            if wanted.issubset(values):
+                break
             output = run(index, node, [values[source] for source in node.inputs])
             values[index] = output.to(self._dtype_of(index, dtype))
             for source in node.inputs:

@@ -53,6 +53,16 @@ class Layers:
     def names(self) -> tuple[str, ...]:
         return ("logits", "embedding", *self.stages)
 
+    @property
+    def pooled(self) -> tuple[str, ...]:
+        """The layers whose means detectors compare."""
+        return self.stages or ("embedding",)
+
+    def summarise(self, outputs: dict[str, Tensor]) -> list[Tensor]:
+        """The logits, the embedding as a vector, and each pooled layer."""
+        pooled = (pool(outputs[layer]) for layer in self.pooled)
+        return [outputs["logits"], outputs["embedding"].flatten(1), *pooled]
+
     def read(self, model: nn.Module, images: Tensor, keep: Callable[[str, Tensor], None]) -> Tensor:
         """Run `model`, handing each layer to `keep` before later steps can overwrite it."""
         heard = set()
@@ -71,6 +81,13 @@ class Layers:
         if not heard:
             keep("embedding", logits)
         return logits
+
+
+def pool(output: Tensor) -> Tensor:
+    """The mean over positions, of maps (N, width, H, W) or tokens (N, T, width)."""
+    if output.ndim > 3:
+        return output.mean(tuple(range(2, output.ndim)))
+    return output.mean(1) if output.ndim == 3 else output
 
 
 def find_layers(

@@ -1,4 +1,4 @@
-"""What each `exaid-agd` command does. Each returns its exit code."""
+"""The `exaid-agd` commands for guards. Each returns its exit code."""
 
 import logging
 import os
@@ -101,13 +101,6 @@ def calibrate(options: Namespace) -> int:
 
 def card(options: Namespace) -> int:
     print(Card.of(read_guard(options.guard)))
-    return CLEAN
-
-
-def report(options: Namespace) -> int:
-    from exaid_agd.report import write_report
-
-    print(write_report(options.folder))
     return CLEAN
 
 

@@ -1,6 +1,7 @@
 """The `exaid-agd` command's arguments and exit codes. Torch is imported only to do work."""
 
 import argparse
+import importlib
 import logging
 import os
 import sys
@@ -13,6 +14,7 @@ from exaid_agd.errors import InputError
 from exaid_agd.text import printable
 
 CLEAN, FLAGGED, NOT_JUDGED, INTERRUPTED = 0, 1, 2, 130
+RESEARCH_COMMANDS = ("report", "cache", "list", "dashboard")
 UNSEEN = (
     "Use images that the classifier was never trained on, such as its validation set: the "
     "false-alarm rate does not hold if you pass the training folder."
@@ -50,6 +52,16 @@ def build_parser() -> argparse.ArgumentParser:
     command("card", "show how a guard did on held-out images").add_argument("guard", type=Path)
     report = command("report", "write report.html and results.csv for the experiments in a folder")
     report.add_argument("folder", type=Path, metavar="RUNS_FOLDER")
+    report.add_argument(
+        "--compare", nargs=2, metavar="DETECTOR", help="add a paired test of two detectors' AUROC"
+    )
+    _cache_arguments(
+        command("cache", "show what takes space in the experiments' cache, or prune it")
+    )
+    command("list", "name every experiment, detector, attack, model and dataset")
+    dashboard = command("dashboard", "create a W&B workspace for the experiments' runs")
+    dashboard.add_argument("--entity", required=True, help="your W&B user or team")
+    dashboard.add_argument("--project", default="exaid_agd")
     return parser
 
 
@@ -63,10 +75,9 @@ def _fit_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, type=Path, metavar="GUARD", help="the guard file to write")
     add(
         "--detector",
-        default="agd",
+        default="fused",
         metavar="NAME",
-        help="agd (the default), exaid_unknown, exaid_familiar, second_opinion, margin, "
-        "or package.module:Class",
+        help="fused (the default), another that `exaid-agd list` names, or package.module:Class",
     )
     add("--fpr", type=float, default=0.05, help="the false-alarm rate (default: 0.05)")
     for name in ("mean", "std"):
@@ -116,6 +127,16 @@ def _calibrate_arguments(parser: argparse.ArgumentParser) -> None:
     _image_options(parser)
 
 
+def _cache_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, nargs="?", default=Path("runs"), metavar="RUNS_FOLDER")
+    add("--prune", action="store_true", help="remove idle entries, but no trained classifier")
+    add(
+        "--days", type=float, default=30, help="how long an entry must have been idle (default: 30)"
+    )
+    add("--stage", nargs="+", default=[], metavar="NAME", help="prune these stages only")
+
+
 def _guard_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("guard", type=Path, metavar="GUARD")
@@ -155,9 +176,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(handler := logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:
-        from exaid_agd.cli import commands
-
-        code: int = getattr(commands, options.command)(options)
+        home = "research" if options.command in RESEARCH_COMMANDS else "commands"
+        commands = importlib.import_module(f"exaid_agd.cli.{home}")
+        code: int = getattr(commands, options.command.replace("list", "list_names"))(options)
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from exaid_agd.guard.scanning import Row
 from exaid_agd.text import printable, spreadsheet_cell
 
-TABLE = "{:<8} {:>5} {:<14} {:>9} {:>8}  {}"
+TABLE = "{:<8} {:>5} {:<14} {:>9} {:>8}  {:<14} {}"
 
 
 class RowPrinter:
@@ -21,7 +21,9 @@ class RowPrinter:
     def __init__(self, form: str) -> None:
         self.form = form
         if form == "table":
-            _write(TABLE.format("verdict", "label", "class", "score", "p-value", "path"))
+            _write(
+                TABLE.format("verdict", "label", "class", "score", "p-value", "evidence", "path")
+            )
         elif form == "csv":
             _write(_csv_line(field.name for field in fields(Row)))
 
@@ -31,13 +33,12 @@ class RowPrinter:
         elif self.form == "csv":
             _write(_csv_line(asdict(row).values()))
         elif row.error:
-            _write(printable(TABLE.format("ERROR", "", "", "", "", f"{row.path}: {row.error}")))
+            _write(printable(TABLE.format("ERROR", *[""] * 5, f"{row.path}: {row.error}")))
         else:
             numbers = (f"{value:.4f}" for value in (row.score, row.p_value))
             verdict = "FLAGGED" if row.flagged else "clean"
-            _write(
-                printable(TABLE.format(verdict, row.label, row.class_name[:14], *numbers, row.path))
-            )
+            cells = (verdict, row.label, row.class_name[:14], *numbers, row.evidence, row.path)
+            _write(printable(TABLE.format(*cells)))
 
 
 def _csv_line(cells: Iterable[object]) -> str:

@@ -15,14 +15,14 @@ from hydra.core.utils import JobStatus
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import InterpolationKeyError, MissingMandatoryValue
+from omegaconf.errors import MissingMandatoryValue
 
-from exaid_agd.errors import InputError, UnknownSetting, require, require_choice
-from exaid_agd.experiment.job import parse_job
+from exaid_agd.cli.grids import Axes, jobs_of
+from exaid_agd.errors import InputError, UnknownSetting, require
+from exaid_agd.experiment.parsing import parse_job
 from exaid_agd.experiment.store import key_of
+from exaid_agd.experiment.tracking import log_sweep
 from exaid_agd.report import write_report
-
-Axes = dict[str, list[str]]  # Each key's overrides, one per value.
 
 
 def plain_config(config: DictConfig) -> dict[str, Any]:
@@ -36,9 +36,6 @@ def plain_config(config: DictConfig) -> dict[str, Any]:
         )
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} needs a value.") from error
-    except InterpolationKeyError:
-        require_choice("preset", config.detector.get("preset", "default"), config.scale.background)
-        raise
 
 
 class GridSweeper(Sweeper):
@@ -58,7 +55,9 @@ class GridSweeper(Sweeper):
             returns = self.runner.launch(jobs, initial_job_idx=0)
         finally:
             if any(folder.glob("*/result.json")):
-                print(write_report(folder))
+                print((report := write_report(folder)).summary)
+                settings = self.loader.load_sweep_config(self.master, jobs[0]).wandb
+                log_sweep(settings, folder, report.tables, report.figures, report.gallery)
         if failed := sum(each.status != JobStatus.COMPLETED for each in returns):
             raise SystemExit(f"{failed} of {len(returns)} jobs failed.")
 
@@ -67,7 +66,7 @@ class GridSweeper(Sweeper):
         jobs: dict[str, list[str]] = {}
         refused: dict[str, UnknownSetting] = {}
         taken: set[str] = set()
-        for overrides in self._expand(self._axes(arguments)):
+        for overrides in self._expand(given := self._axes(arguments)):
             by_key = {each.partition("=")[0].lstrip("+"): each for each in overrides}
             while True:
                 config = plain_config(
@@ -77,11 +76,13 @@ class GridSweeper(Sweeper):
                     jobs.setdefault(key_of(parse_job(config)), [*by_key.values()])
                     break
                 except UnknownSetting as error:
-                    if not by_key.pop(error.key, None):
+                    if not (keys := [k for k in by_key if f"{k}.".startswith(f"{error.key}.")]):
                         raise
-                    refused[error.key] = error
+                    for key in keys:
+                        del by_key[key]
+                        refused[key] = error
             taken.update(by_key)
-        for key in refused.keys() - taken:
+        for key in (refused.keys() - taken) & given.keys():
             raise refused[key]
         require(jobs, "The experiment has no job with these overrides.")
         return list(jobs.values())
@@ -107,11 +108,8 @@ class GridSweeper(Sweeper):
         for chosen in itertools.product(*choices.values()):
             config = self.loader.load_sweep_config(self.master, list(chosen))
             fixed = given | {key: [value] for key, value in zip(choices, chosen, strict=True)}
-            for grid in config.grids or [{}]:
-                axes = self._axes([f"{'++' * ('.' in key)}{key}={v}" for key, v in grid.items()])
-                if "noise" in axes and (config.scale.stand_in or "noise.epsilon" in given):
-                    axes["noise"] = axes["noise"][-1:]
-                # A grid's settings, such as attack.stop, suit only its own choices from that group.
-                tuned = {key.partition(".")[0] for key in axes if "." in key} & {*axes} & {*given}
-                kept = {key: [value for value in given[key] if value in axes[key]] for key in tuned}
-                yield from map(list, itertools.product(*(axes | fixed | kept).values()))
+            grids = [
+                self._axes([f"{'++' * ('.' in key)}{key}={v}" for key, v in grid.items()])
+                for grid in config.grids or [{}]
+            ]
+            yield from jobs_of(grids, fixed, config.scale.stand_in)

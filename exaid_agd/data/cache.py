@@ -1,8 +1,9 @@
 """How a step offers its result for reuse, without knowing whether anything keeps it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 Arrays = dict[str, Tensor]
@@ -22,8 +23,36 @@ def no_cache(stage: str, inputs: Mapping[str, object], compute: Callable[[], Arr
     return compute()
 
 
+def joined(count: int, size: int, part: Callable[[slice], Arrays]) -> Arrays:
+    """Arrays for `count` rows, from parts of `size` rows. Single numbers are added up.
+
+    If each part is a stage of its own, work that is interrupted resumes at the next.
+    """
+    whole: Arrays = {}
+    for start in range(0, max(count, 1), size):
+        rows = slice(start, start + size)
+        for name, array in part(rows).items():
+            if not array.ndim:
+                whole[name] = whole.get(name, 0) + array
+                continue
+            if name not in whole:
+                whole[name] = torch.empty(count, *array.shape[1:], dtype=array.dtype)
+            whole[name][rows] = array
+    return whole
+
+
 def nested(prefix: str, arrays: Mapping[str, Tensor]) -> Arrays:
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def numbered(prefix: str, arrays: Iterable[Tensor]) -> Arrays:
+    return {f"{prefix}.{place}": array for place, array in enumerate(arrays)}
+
+
+def in_order(prefix: str, arrays: Mapping[str, Tensor]) -> list[Tensor]:
+    """The inverse of `numbered`."""
+    found = under(prefix, arrays)
+    return [found[str(place)] for place in range(len(found))]
 
 
 def under(prefix: str, arrays: Mapping[str, Tensor]) -> Arrays:

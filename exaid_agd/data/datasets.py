@@ -5,13 +5,17 @@ from pathlib import Path
 
 import torch
 
+from exaid_agd.data.class_names import map_folders
 from exaid_agd.data.decode import Preprocessing
-from exaid_agd.data.sources import Source, class_folders, file_source, image_files, parquet_source
+from exaid_agd.data.images import ImageSet
+from exaid_agd.data.parquet import parquet_source
+from exaid_agd.data.sources import Source, class_folders, file_source, image_files, item_source
 from exaid_agd.data.splits import fixed_shuffle
 from exaid_agd.errors import InputError, require
+from exaid_agd.imports import import_named, names_code
 
 TORCHVISION_MARKERS = {"cifar10": "cifar-10-batches-py", "svhn": "train_32x32.mat"}
-NAMES = ("digits", *TORCHVISION_MARKERS, "folder")
+NAMES = ("digits", *TORCHVISION_MARKERS, "imagenet", "folder")
 
 
 @dataclass(frozen=True)
@@ -33,27 +37,36 @@ class Dataset:
 def load_dataset(
     name: str, path: Path | None, preprocessing: Preprocessing, downloads: Path
 ) -> Dataset:
+    if names_code(name):
+        made = import_named(name)(*filter(None, [path]))
+        sets = made if isinstance(made, tuple) and len(made) == 2 else [made]
+        return Dataset.of(*(item_source(each, preprocessing) for each in sets))
+    if path is None and name == "digits":
+        digits = load_digits()
+        return Dataset(Source.of(digits.pixels, digits.labels))
     if path is None:
-        return _digits() if name == "digits" else _download(name, downloads)
+        return _download(name, downloads)
     if marker := TORCHVISION_MARKERS.get(name):
         for root in (path, path.parent):
             if (root / marker).exists() and path in (root, root / marker):
                 return _torchvision(name, root, download=False)
     parts = {part: sorted(path.rglob(f"{part}-*.parquet")) for part in ("train", "test")}
+    if name == "imagenet":  # Its test part has no labels.
+        parts["test"] = sorted(path.rglob("validation-*.parquet")) or parts["test"]
     if any(parts.values()):
         dataset = Dataset.of(*(parquet_source(f, preprocessing) for f in parts.values() if f))
         require((dataset.source.labels >= 0).all(), f"{path} has rows without a label.")
         return dataset
-    return _folders(path, preprocessing)
+    return _folders(path, preprocessing, name == "imagenet")
 
 
-def _digits() -> Dataset:
-    from sklearn.datasets import load_digits
+def load_digits() -> ImageSet:
+    from sklearn import datasets
 
-    digits = load_digits()
+    digits = datasets.load_digits()
     pixels = (torch.tensor(digits.images) * 255 / 16).round().to(torch.uint8)[:, None]
     order = fixed_shuffle(len(pixels))  # The file is ordered by writer.
-    return Dataset(Source.of(pixels[order], torch.tensor(digits.target)[order]))
+    return ImageSet(pixels[order], torch.tensor(digits.target)[order])
 
 
 def _download(name: str, root: Path) -> Dataset:
@@ -82,11 +95,12 @@ def _torchvision(name: str, root: Path, download: bool) -> Dataset:
     return Dataset.of(*parts)
 
 
-def _folders(path: Path, preprocessing: Preprocessing) -> Dataset:
+def _folders(path: Path, preprocessing: Preprocessing, is_imagenet: bool) -> Dataset:
     """Class folders, directly or under `train` and one of `test` and `val`."""
     roots = [path]
     if (path / "train").is_dir():
-        roots = [path / part for part in ("train", "test", "val") if (path / part).is_dir()][:2]
+        parts = ("train", "val", "test") if is_imagenet else ("train", "test", "val")
+        roots = [path / part for part in parts if (path / part).is_dir()][:2]
     listed = []
     for root in roots:
         files = image_files(root)
@@ -97,6 +111,11 @@ def _folders(path: Path, preprocessing: Preprocessing) -> Dataset:
     names = sorted({folder for _, folders in listed for folder in folders})
     require(len(names) > 1, f"{path} has only one class folder.")
     classes = {name: index for index, name in enumerate(names)}  # As ImageFolder has it.
+    if is_imagenet:  # The pretrained models fix the order, even for a subset of the classes.
+        from timm.data.imagenet_info import ImageNetInfo
+
+        known = ImageNetInfo().label_names()
+        classes = map_folders(names, len(known), known if set(names) <= set(known) else None)
     parts = (
         file_source(files, torch.tensor([classes[folder] for folder in folders]), preprocessing)
         for files, folders in listed

@@ -11,6 +11,7 @@ import torch
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
+from exaid_agd.data.images import to_bytes
 from exaid_agd.errors import InputError, require, require_between, require_choice, require_count
 from exaid_agd.process_wide import ProcessWide
 
@@ -123,3 +124,8 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     require(image.mode != "I", "has signed or 32-bit integer pixels, whose range is unknown")
     image.info.pop("transparency", None)
     return image.convert("RGB")
+
+
+def to_pillow(pixels: Tensor) -> Image.Image:
+    """From one grey or RGB image (C, H, W)."""
+    return Image.fromarray(to_bytes(pixels).cpu().permute(1, 2, 0).squeeze(2).numpy())

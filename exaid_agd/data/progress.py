@@ -1,19 +1,26 @@
 """Progress bars, on standard error and only on a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from exaid_agd.data.images import ImageSet, batch_size_for
+from exaid_agd.data.cache import Arrays
+
+Work = Callable[[slice], Arrays]
 
 
-def batches_with_progress(
-    images: ImageSet, task: str, size: int | None = None
-) -> Iterator[tuple[slice, ImageSet]]:
-    """Each batch, with the rows that it came from. An empty set has one empty batch."""
-    size = size or batch_size_for(images.pixels.shape)
-    with tqdm(total=len(images), desc=task, unit="image", leave=False, disable=None) as bar:
-        for start in range(0, max(len(images), 1), size):
-            rows = slice(start, start + size)
-            yield rows, (batch := images[rows])
-            bar.update(len(batch))
+@contextmanager
+def progress(task: str, count: int) -> Iterator[Callable[[Work], Work]]:
+    """Yields a wrapper for work on rows, which moves the bar when that work is done."""
+    with tqdm(total=count, desc=task, unit="image", leave=False, disable=None, delay=1) as bar:
+
+        def counted(work: Work) -> Work:
+            def run(rows: slice) -> Arrays:
+                result = work(rows)
+                bar.update(len(range(count)[rows]))
+                return result
+
+            return run
+
+        yield counted

@@ -1,18 +1,19 @@
 """Collections of images that are decoded only when their rows are asked for."""
 
-import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from exaid_agd.data.decode import FileLike, Preprocessing, read_image
+from exaid_agd.data.decode import FileLike, Preprocessing, read_image, upright_rgb
 from exaid_agd.data.files import looks_like_image, raise_error, walk
-from exaid_agd.data.images import ImageSet
+from exaid_agd.data.images import ImageSet, to_bytes, to_float
 from exaid_agd.errors import InputError, require
 
 
@@ -107,32 +108,24 @@ def common_size(files: Sequence[Path], option: str) -> tuple[int, int]:
     return sizes.pop()
 
 
-def parquet_source(files: Sequence[Path], preprocessing: Preprocessing) -> Source:
-    """Hugging Face's layout: an integer `label`, and one column of encoded images."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def item_source(items: Any, preprocessing: Preprocessing) -> Source:
+    """A torch Dataset of (image, label). Images are PIL's, or CHW as uint8 or in [0, 1]."""
 
-    try:
-        table = pa.concat_tables([pq.read_table(file, memory_map=True) for file in files])
-    except pa.ArrowException as error:
-        raise InputError(f"Cannot read the Parquet files in {files[0].parent}: {error}") from error
-    encoded = [
-        f.name for f in table.schema if pa.types.is_struct(f.type) and "bytes" in f.type.names
-    ]
-    require(
-        len(encoded) == 1 and "label" in table.column_names,
-        f"{files[0]} needs a `label` column and one of images, but has {table.column_names}.",
-    )
-    labels = table["label"]
-    require(
-        pa.types.is_integer(labels.type) and not labels.null_count,
-        f"The labels in {files[0]} must all be integers.",
-    )
-    images = table[encoded[0]]
+    def pixels_of(row: int) -> Tensor:
+        image = items[row][0]
+        if isinstance(image, Image.Image):
+            return preprocessing.apply(upright_rgb(image))
+        image = torch.as_tensor(image)
+        scaled = to_float(image)
+        require(
+            image.shape == preprocessing.shape and scaled.min() >= 0 and scaled.max() <= 1,
+            f"Image {row} of the dataset must lie in [0, 1], not be normalised, and be shaped as "
+            f"dataset.channels and size say, {preprocessing.shape}. It is {tuple(image.shape)}.",
+        )
+        return to_bytes(image)
 
-    def locate(row: int) -> tuple[str, FileLike]:
-        return f"Row {row} of {files[0].parent}", io.BytesIO(images[row]["bytes"].as_py())
+    def read(rows: Tensor) -> Tensor:
+        none = torch.empty(0, *preprocessing.shape, dtype=torch.uint8)
+        return torch.cat([none, *(pixels_of(row)[None] for row in rows.tolist())])
 
-    return Source(
-        torch.tensor(labels.to_numpy()).long(), lambda r: decode_all(r, locate, preprocessing)
-    )
+    return Source(torch.tensor([int(items[row][1]) for row in range(len(items))]), read)

@@ -4,30 +4,42 @@ from dataclasses import fields
 from typing import Any
 
 from exaid_agd.detectors.agd.agd import Agd
+from exaid_agd.detectors.baselines.anr import Anr
+from exaid_agd.detectors.baselines.dknn import Dknn
+from exaid_agd.detectors.baselines.lid import Lid, LidUnsupervised
+from exaid_agd.detectors.baselines.mahalanobis import Mahalanobis, MahalanobisUnsupervised
+from exaid_agd.detectors.baselines.margin import Margin
+from exaid_agd.detectors.baselines.rand1 import Rand1
+from exaid_agd.detectors.baselines.squeezing import FeatureSqueezing, Median
+from exaid_agd.detectors.checking import ContractError, check_detector
 from exaid_agd.detectors.detector import Detector, FeatureDetector, FitData
 from exaid_agd.detectors.exaid.exaid import ExaidFamiliar, ExaidUnknown, SecondOpinion
-from exaid_agd.detectors.margin import Margin
-from exaid_agd.errors import require, require_choice, require_settings
-from exaid_agd.imports import import_named, names_code
+from exaid_agd.detectors.fused.fused import Fused
+from exaid_agd.errors import require_choice, require_settings
+from exaid_agd.imports import class_named
 
 DETECTORS: dict[str, type[Detector]] = {
+    "fused": Fused,
     "agd": Agd,
     "exaid_unknown": ExaidUnknown,
     "exaid_familiar": ExaidFamiliar,
     "second_opinion": SecondOpinion,
     "margin": Margin,
+    "anr": Anr,
+    "mahalanobis": Mahalanobis,
+    "mahalanobis_unsupervised": MahalanobisUnsupervised,
+    "lid": Lid,
+    "lid_unsupervised": LidUnsupervised,
+    "rand1": Rand1,
+    "median": Median,
+    "feature_squeezing": FeatureSqueezing,
+    "dknn": Dknn,
 }
 
 
 def detector_class(name: str) -> type[Detector]:
     """One of ours by name, or a plug-in as `package.module:Class`."""
-    if not names_code(name):
-        require_choice("detector", name, DETECTORS)
-        return DETECTORS[name]
-    found: type[Detector] = import_named(name)
-    is_detector = isinstance(found, type) and issubclass(found, Detector)
-    require(is_detector, f"{name} is not a subclass of exaid_agd.detectors.Detector.")
-    return found
+    return class_named("detector", name, DETECTORS, Detector)
 
 
 def detector_name(kind: type[Detector]) -> str:
@@ -44,4 +56,12 @@ def make_detector(name: str, preset: str = "default", **settings: Any) -> Detect
     return kind(**kind.presets.get(preset, {}) | settings)
 
 
-__all__ = ["DETECTORS", "Detector", "FeatureDetector", "FitData", "make_detector"]
+__all__ = [
+    "DETECTORS",
+    "ContractError",
+    "Detector",
+    "FeatureDetector",
+    "FitData",
+    "check_detector",
+    "make_detector",
+]

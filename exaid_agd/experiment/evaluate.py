@@ -1,28 +1,22 @@
-"""Fit a job's detector, calibrate it, and score the test split: the guard's own steps, cached."""
-
-import math
+"""Score a job's test images, and sum the scores up."""
 
 import numpy as np
 import torch
 
-from exaid_agd.classifier.observed import is_correct, predictions_of
-from exaid_agd.data.cache import Arrays, Cache, nested, under
-from exaid_agd.detectors import FitData
-from exaid_agd.errors import require
+from exaid_agd.attacks import BudgetedAttack
+from exaid_agd.classifier.observed import predictions_of
+from exaid_agd.data.cache import Arrays, nested, under
+from exaid_agd.experiment.adversary import REPORTED_RESUBMISSIONS, resubmit, score_noise
+from exaid_agd.experiment.gallery import draw_gallery
 from exaid_agd.experiment.job import Job
 from exaid_agd.experiment.metrics import ADVERSARIAL, CLEAN, HARMLESS, KINDS, Scores, summarise
-from exaid_agd.experiment.setting import Setting, load_setting
 from exaid_agd.experiment.store import Store
-from exaid_agd.guard.calibration import Calibration
-from exaid_agd.guard.steps import MIXTURE, FitAttack, attack_correct, fit_detector, score_set
-from exaid_agd.seeding import make_key
-
-LEAK_SIGMAS = 4
+from exaid_agd.experiment.trial import Trial
 
 
 def evaluate(job: Job, store: Store) -> Arrays:
-    """Arrays under "scores", "metrics" and "curves". A repeated job loads nothing else."""
-    return store("result", {"job": job}, lambda: _evaluate(job, store))
+    """Arrays under "scores", "metrics", "curves" and "gallery". A repeated job loads no others."""
+    return store("result", {"job": job}, lambda: _evaluate(Trial(job, store)))
 
 
 def scores_from(result: Arrays) -> Scores:
@@ -30,71 +24,61 @@ def scores_from(result: Arrays) -> Scores:
     return Scores(**columns | {"kind": np.array(KINDS)[columns["kind"]]})
 
 
-def _evaluate(job: Job, store: Store) -> Arrays:
-    setting = load_setting(job, store)
-    classifier, splits, key = setting.classifier, setting.splits, make_key(job.seed)
-    # Remembered directions carry the rounding of the batch that they were first computed in, so
-    # a stage starts without them: its result must not depend on which job ran before.
-    cache = store.within(
-        classifier.memory.clear,
-        classifier=classifier.fingerprint,
-        architecture=job.model.name,
-        precision=job.precision,
-        device=job.device,
-    )
-    if job.model.weights:
-        _check_weights(setting, cache)
-    attacks: tuple[FitAttack, ...] = MIXTURE
-    if job.fit_threat:
-        share = min(1.0, (job.fit_threat.most_images or math.inf) / len(splits["fit"]))
-        attacks = (FitAttack(job.fit_threat.attack, 0.0, share),)
-    data = FitData(splits["reference"], splits["fit"], (), key, job.seed, cache)
-    detector = fit_detector(job.detector, classifier, data, attacks)
-    calibration = Calibration(score_set(detector, splits["calibration"], key, cache), job.fpr)
-
-    test, attack = splits["test"], job.threat.attack
-    rows, attacked = attack_correct(
-        classifier, attack, test[: job.threat.most_images], job.seed, cache
-    )
+def _evaluate(trial: Trial) -> Arrays:
+    defence, test, cache = trial.defence, trial.test, trial.cache
+    rows, attacked = trial.attempts.rows, trial.attempts.attacked
     groups = {
         CLEAN: (torch.arange(len(test)), test),
         ADVERSARIAL: (rows[attacked.success], attacked.successful),
     }
-    if attack.is_control:
+    if trial.job.threat.attack.is_control:
         groups[HARMLESS] = (rows[~attacked.success], attacked.images[~attacked.success])
-    parts = []
+    parts = {}
     for kind, (sources, images) in groups.items():
-        scored = score_set(detector, images, key, cache)
-        parts.append(
-            {
-                "kind": torch.full((len(images),), KINDS.index(kind)),
-                "source": setting.test_rows[sources],
-                "label": images.labels,
-                "predicted": predictions_of(classifier, images, cache),
-                "score": scored.scores.double(),
-                "flagged": calibration.flags(scored),
-            }
-        )
-    result = nested("scores", {name: torch.cat([p[name] for p in parts]) for name in parts[0]})
-    metrics = summarise(scores_from(result), job.resamples) | {
-        "attack_success": float(attacked.success.double().mean()),
-        "ms_per_image": 1000 * float(detector.features_of(test, cache)["seconds"]) / len(test),
+        scores, flagged = defence.judge(images, cache)
+        parts[kind] = {
+            "kind": torch.full((len(images),), KINDS.index(kind)),
+            "source": trial.setting.test_rows[sources],
+            "label": images.labels,
+            "predicted": predictions_of(trial.classifier, images, cache),
+            "score": scores.double(),
+            "flagged": flagged,
+        }
+    columns = {name: torch.cat([part[name] for part in parts.values()]) for name in parts[CLEAN]}
+    # Clean images count toward the AUROC if they are classified correctly.
+    columns["compared"] = (columns["kind"] == KINDS.index(CLEAN)) & (
+        columns["label"] == columns["predicted"]
+    )
+    if trial.job.paired_clean:
+        columns["compared"] &= torch.isin(columns["source"], parts[ADVERSARIAL]["source"])
+    result = nested("scores", columns)
+    seconds = float(defence.detector.features_of(test, cache)["seconds"])
+    metrics = summarise(scores_from(result), trial.job.resamples) | {
+        "ms_per_image": 1000 * seconds / len(test),
+        **_attackers_view(trial, parts[ADVERSARIAL]["flagged"]),
     }
     numbers = {name: torch.from_numpy(np.array(value)) for name, value in metrics.items()}
-    curves = nested("curves", under("curves", detector.state)) | setting.curves
-    return result | nested("metrics", numbers) | curves
+    curves = nested("curves", under("curves", defence.detector.state)) | trial.setting.curves
+    gallery = nested("gallery", draw_gallery(trial, parts[ADVERSARIAL]))
+    return result | nested("metrics", numbers) | curves | gallery
 
 
-def _check_weights(setting: Setting, cache: Cache) -> None:
-    """Weights trained on more rows than were declared do far better on those than on the test."""
-    fit, test = (
-        is_correct(setting.classifier, setting.splits[n], cache).double() for n in ("fit", "test")
-    )
-    pooled = torch.cat([fit, test]).mean()
-    deviation = (pooled * (1 - pooled) * (1 / len(fit) + 1 / len(test))).sqrt()
-    require(
-        fit.mean() - test.mean() <= LEAK_SIGMAS * deviation,
-        f"The weights get {fit.mean():.1%} of the fitting images right, but {test.mean():.1%} of "
-        "the test images, so they were probably trained on the former. Set dataset.rows.train to "
-        "the rows that they saw, and pin the other splits elsewhere or set them to null.",
-    )
+def _attackers_view(trial: Trial, flagged: torch.Tensor) -> dict[str, float]:
+    """Shares of the images that were attacked. Evasion is fooling without being flagged."""
+    threat, attempts, seed = trial.job.threat, trial.attempts, trial.job.seed
+    fooling, count = attempts.attacked.successful, len(attempts.rows) or np.nan
+    evaded = int((~flagged).sum())
+    metrics = {"n_attacked": len(attempts.rows), "attack_success": len(fooling) / count}
+    metrics |= {"evasion": evaded / count} | attempts.metrics
+    if threat.resubmissions:
+        budget = threat.attack.epsilon if isinstance(threat.attack, BudgetedAttack) else 1.0
+        sources = trial.test[attempts.rows[attempts.attacked.success][flagged]]
+        needed = resubmit(
+            trial.defence, sources, fooling[flagged], budget, threat.resubmissions, seed
+        )
+        for times in (*REPORTED_RESUBMISSIONS, threat.resubmissions):
+            if times <= threat.resubmissions:
+                metrics[f"evasion_after_{times}"] = (evaded + int((needed <= times).sum())) / count
+    if threat.redraws > 1 and len(fooling):
+        metrics["score_noise"] = score_noise(trial.defence, fooling, threat.redraws, seed)
+    return metrics

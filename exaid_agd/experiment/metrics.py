@@ -20,14 +20,10 @@ class Scores:
     predicted: NDArray[np.int64]
     score: Floats
     flagged: Mask
+    compared: Mask  # The clean images that the AUROC sets the attacks against.
 
     def of(self, kind: str) -> Mask:
         mask: Mask = self.kind == kind
-        return mask
-
-    @property
-    def correct_clean(self) -> Mask:
-        mask: Mask = self.of(CLEAN) & (self.label == self.predicted)
         return mask
 
 
@@ -62,7 +58,7 @@ def bootstrap(scores: Scores, resamples: int) -> Floats:
     The draws depend only on the sources, so two detectors' results subtract as pairs.
     """
     sources, which = np.unique(scores.source, return_inverse=True)
-    compare = _Comparison(scores, scores.correct_clean, scores.of(ADVERSARIAL))
+    compare = _Comparison(scores, scores.compared, scores.of(ADVERSARIAL))
     generator = np.random.default_rng(0)
     draws = (generator.integers(len(sources), size=len(sources)) for _ in range(resamples))
     return np.array(
@@ -78,7 +74,7 @@ def interval(samples: Floats) -> tuple[float, float]:
 
 
 def summarise(scores: Scores, resamples: int) -> dict[str, float]:
-    clean, correct, adversarial = scores.of(CLEAN), scores.correct_clean, scores.of(ADVERSARIAL)
+    clean, correct, adversarial = scores.of(CLEAN), scores.compared, scores.of(ADVERSARIAL)
     low, high = interval(bootstrap(scores, resamples))
     predicted_as = (scores.predicted == label for label in np.unique(scores.predicted[adversarial]))
     per_class = np.array(
@@ -93,19 +89,27 @@ def summarise(scores: Scores, resamples: int) -> dict[str, float]:
         "auroc_harmless": auroc(scores, correct, scores.of(HARMLESS)),
         "tpr": _mean(scores.flagged[adversarial]),
         "fpr": _mean(scores.flagged[clean]),
-        "accuracy": _mean(correct[clean]),
+        "fpr_harmless": _mean(scores.flagged[scores.of(HARMLESS)]),
+        "median_gap": _median(scores.score[adversarial]) - _median(scores.score[correct]),
+        "accuracy": _mean((scores.label == scores.predicted)[clean]),
         "n_clean": int(correct.sum()),
         "n_adversarial": int(adversarial.sum()),
+        "n_harmless": int(scores.of(HARMLESS).sum()),
     }
 
 
-def roc_points(scores: Scores, count: int = 101) -> list[list[float]]:
-    """[false-alarm rate, detection rate] pairs, or none without successful attacks."""
-    negative, positive = (scores.score[m] for m in (scores.correct_clean, scores.of(ADVERSARIAL)))
+def roc_points(scores: Scores, count: int = 100) -> list[list[float]]:
+    """[false-alarm rate, detection rate] pairs, dense where false alarms are few."""
+    negative, positive = (scores.score[m] for m in (scores.compared, scores.of(ADVERSARIAL)))
     if not len(negative) or not len(positive):
         return []
-    thresholds = [*np.quantile(negative, np.linspace(1, 0, count), method="higher"), -np.inf]
+    places = np.unique(np.geomspace(1, len(negative), count).round().astype(int))
+    thresholds = [*np.sort(negative)[-places], -np.inf]
     return [[_mean(negative > t), _mean(positive > t)] for t in thresholds]
+
+
+def _median(values: Floats) -> float:
+    return float(np.median(values)) if len(values) else np.nan
 
 
 def _mean(values: Floats | Mask) -> float:

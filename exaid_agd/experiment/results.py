@@ -3,7 +3,8 @@
 import csv
 import json
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,26 @@ from exaid_agd.errors import InputError, require
 from exaid_agd.experiment.metrics import Scores
 
 FORMAT = 1
-RESULT_FILE, SCORES_FILE = "result.json", "scores.csv"
+RESULT_FILE, SCORES_FILE, GALLERY_FILE = "result.json", "scores.csv", "gallery.png"
 
 
 @dataclass(frozen=True)
 class Result:
     folder: Path
     identity: dict[str, Any]
-    status: str  # "ok", "no successful attack" or "failed".
-    metrics: dict[str, float]
+    setting: dict[str, Any]  # What else decides it: the data, the classifier and the scale.
     config: dict[str, Any]
-    computed: list[str]  # The stages that were not in the cache.
+    status: str = (
+        "failed"  # Or "ok", "no successful attack", "too few references", "not evaluated".
+    )
+    metrics: dict[str, float] = field(default_factory=dict)
+    examples: list[dict[str, Any]] = field(default_factory=list)  # The gallery's rows.
+    computed: list[str] = field(default_factory=list)  # The stages that were not in the cache.
     error: str = ""
 
     def write(self, scores: Scores | None = None) -> None:
         if scores is not None:
-            names = [field.name for field in fields(scores)]
+            names = [each.name for each in fields(scores)]
             with atomic_path(self.folder / SCORES_FILE) as path, path.open("w", newline="") as file:
                 rows = zip(*(getattr(scores, name).tolist() for name in names), strict=True)
                 csv.writer(file).writerows([names, *rows])
@@ -49,6 +54,7 @@ class Result:
         except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged, or is not a job's result: {error!r}") from error
 
+    @cached_property
     def scores(self) -> Scores:
         with (self.folder / SCORES_FILE).open(newline="", encoding="utf-8-sig") as file:
             columns = {name: np.array(rest) for name, *rest in zip(*csv.reader(file), strict=True)}
@@ -59,4 +65,5 @@ class Result:
             predicted=columns["predicted"].astype(np.int64),
             score=columns["score"].astype(np.float64),
             flagged=columns["flagged"] == "True",
+            compared=columns["compared"] == "True",
         )

@@ -1,31 +1,68 @@
 """Run one job, and leave its outcome in its folder whether or not it succeeds."""
 
-from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from exaid_agd.data.cache import under
+from exaid_agd.atomic import atomic_path
+from exaid_agd.data.cache import Arrays, under
+from exaid_agd.data.decode import to_pillow
+from exaid_agd.errors import NoVerdict
 from exaid_agd.experiment.evaluate import evaluate, scores_from
-from exaid_agd.experiment.job import identify, parse_job
-from exaid_agd.experiment.results import RESULT_FILE, Result
+from exaid_agd.experiment.exchange import export
+from exaid_agd.experiment.identity import identify, setting_of
+from exaid_agd.experiment.job import Job
+from exaid_agd.experiment.parsing import parse_job
+from exaid_agd.experiment.results import GALLERY_FILE, RESULT_FILE, Result
 from exaid_agd.experiment.store import Store
-from exaid_agd.experiment.tracking import tracked
+from exaid_agd.experiment.tracking import GUARD_FILE, log_job
+from exaid_agd.experiment.trial import Trial
+from exaid_agd.guard.file import write_guard
 
 
-def run_job(config: dict[str, Any], overrides: Sequence[str], folder: Path) -> None:
+def run_job(config: dict[str, Any], folder: Path) -> None:
     job = parse_job(config)
-    identity = identify(job, config, overrides)
     store = Store(Path(config["runs_dir"]).resolve() / "cache")
+    result = Result(
+        folder, identify(job, config), setting_of(job, config), config, computed=store.computed
+    )
     (folder / RESULT_FILE).unlink(missing_ok=True)
+    curves: Arrays = {}
     try:
-        with tracked(config, identity, folder) as record:
-            outcome = evaluate(job, store)
-            scores = scores_from(outcome)
-            metrics = {name: value.item() for name, value in under("metrics", outcome).items()}
-            status = "ok" if metrics["n_adversarial"] else "no successful attack"
-            Result(folder, identity, status, metrics, config, store.computed).write(scores)
-            record(metrics, under("curves", outcome), scores)
+        outcome = evaluate(job, store)
+        _write_extras(job, config, store, folder)
+        curves, result = under("curves", outcome), _written(result, outcome)
+    except NoVerdict as why:
+        (result := replace(result, status=why.status, error=str(why))).write()
     except Exception as error:
-        if not (folder / RESULT_FILE).exists():  # A failure to log it does not undo a result.
-            Result(folder, identity, "failed", {}, config, store.computed, str(error)).write()
+        with suppress(OSError):  # On a full disk, the first error is the one to show.
+            (result := replace(result, error=str(error))).write()
+        log_job(result, curves)
         raise
+    log_job(result, curves)
+
+
+def _written(result: Result, outcome: Arrays) -> Result:
+    metrics = {name: value.item() for name, value in under("metrics", outcome).items()}
+    if gallery := under("gallery", outcome):
+        with atomic_path(result.folder / GALLERY_FILE) as path:
+            to_pillow(gallery.pop("picture")).save(path, "PNG")
+    rows = zip(*(column.tolist() for column in gallery.values()), strict=True)
+    result = replace(
+        result,
+        status="ok" if metrics["n_adversarial"] else "no successful attack",
+        metrics=metrics,
+        examples=[dict(zip(gallery, row, strict=True)) for row in rows],
+    )
+    result.write(scores_from(outcome))
+    return result
+
+
+def _write_extras(job: Job, config: dict[str, Any], store: Store, folder: Path) -> None:
+    if config["export"]:
+        trial = Trial(job, store)
+        rows, attacked = trial.attempts.rows, trial.attempts.attacked
+        export(folder / "images", trial.setting.test_rows[rows], trial.test[rows], attacked)
+    if config["save_guard"] or config["wandb"]["upload_guard"]:
+        write_guard(Trial(job, store).guard(), folder / GUARD_FILE)

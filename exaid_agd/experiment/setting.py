@@ -14,7 +14,7 @@ from exaid_agd.data.datasets import load_dataset
 from exaid_agd.data.images import ImageSet
 from exaid_agd.data.splits import SHARES, split_rows
 from exaid_agd.errors import require
-from exaid_agd.experiment.job import DataSettings, Job
+from exaid_agd.experiment.job import DataSettings, Job, ModelSettings
 from exaid_agd.experiment.store import Store, key_of
 from exaid_agd.models.architectures import build_network
 from exaid_agd.models.weights import load_weights
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 class Setting:
     splits: dict[str, ImageSet]
     test_rows: torch.Tensor  # The test images' rows in the dataset.
+    classes: int
     classifier: Classifier
     curves: Arrays
 
@@ -45,33 +46,43 @@ def load_setting(job: Job, store: Store) -> Setting:
 def _build(job: Job, store: Store) -> Setting:
     stored = store("splits", {"data": job.data}, lambda: _split(job.data, store.root / "downloads"))
     splits = {name: ImageSet(stored[f"{name}.pixels"], stored[f"{name}.labels"]) for name in SHARES}
-    model, train = job.model, splits.pop("train")
-    with seeded(job.seed):
-        network = build_network(model.name, int(stored["classes"]), train.pixels.shape[1])
+    classes, train = int(stored["classes"]), splits.pop("train")
+    classifier, curves = build_classifier(job, job.model, job.seed, train, classes, store)
+    return Setting(splits, stored["test.rows"], classes, classifier, curves)
+
+
+def build_classifier(
+    job: Job, model: ModelSettings, seed: int, train: ImageSet, classes: int, store: Store
+) -> tuple[Classifier, Arrays]:
+    """Loaded or trained, with any training curve."""
+    with seeded(seed):
+        network = build_network(model.name, classes, train.pixels.shape[1])
     trained: Arrays = {}
     if model.weights:
         load_weights(network, model.weights)
-    else:
-        trained = _trained(job, Normalized(network, model.mean, model.std), train, store)
+    elif model.recipe:
+        normalized = Normalized(network, model.mean, model.std)
+        trained = _trained(job, model, seed, normalized, train, store)
         network.load_state_dict(under("weights", trained))
     classifier = Classifier(network.to(job.device), model.mean, model.std, precision=job.precision)
-    return Setting(
-        splits, stored["test.rows"], classifier, nested("curves", under("curves", trained))
-    )
+    outputs = classifier.engine(train.pixels.shape).classes
+    require(outputs >= classes, f"{model.name} has {outputs} outputs for {classes} classes.")
+    return classifier, nested("curves", under("curves", trained))
 
 
 def _split(data: DataSettings, downloads: Path) -> Arrays:
     downloads.mkdir(parents=True, exist_ok=True)
-    with FileLock(downloads / f"{data.name}.lock"):
+    with FileLock(downloads / f"{key_of(data.name)}.lock"):
         dataset = load_dataset(data.name, data.path, data.preprocessing, downloads)
     pins = dict(data.pins)
     if data.limits["train"] == 0 and "train" not in pins:
         require(
-            dataset.test_start is not None,
-            "The dataset has no test part, so model.weights may have been trained on any of it. "
+            dataset.test_start is not None
+            or data.name == "imagenet",  # Then it is the validation set.
+            "The dataset has no test part, so the weights may have been trained on any of it. "
             "Say which rows with dataset.rows.train=[start,stop], or [0,0] for none.",
         )
-        log.info("Taking the weights to have seen the whole training part (dataset.rows.train).")
+        log.info("Taking the weights to have seen any training part whole (dataset.rows.train).")
         pins["train"] = [0, dataset.test_start or 0]
     arrays = {"classes": torch.tensor(dataset.classes)}
     for name, rows in split_rows(dataset.source.labels, dataset.test_start, pins).items():
@@ -86,24 +97,21 @@ def _split(data: DataSettings, downloads: Path) -> Arrays:
     return arrays
 
 
-def _trained(job: Job, model: Normalized, train: ImageSet, store: Store) -> Arrays:
+def _trained(
+    job: Job, model: ModelSettings, seed: int, network: Normalized, train: ImageSet, store: Store
+) -> Arrays:
     require(len(train) > 1, "No rows are left to train the classifier on.")
-    inputs = {
-        "model": job.model,
-        "images": train.fingerprint,
-        "seed": job.seed,
-        "precision": job.precision,
-    }
+    inputs = {"model": model, "images": train.fingerprint, "seed": seed, "precision": job.precision}
     checkpoint = store.path("classifier", inputs).with_suffix(".ckpt")
 
     def compute() -> Arrays:
         from exaid_agd.models.training import train_classifier
 
-        assert job.model.recipe
-        log.info("Training %s on %d images; model.weights= skips this.", job.model.name, len(train))
+        assert model.recipe
+        log.info("Training %s on %d images; supplied weights skip this.", model.name, len(train))
         hardware = (torch.device(job.device), job.precision)
-        losses = train_classifier(model, train, job.model.recipe, job.seed, *hardware, checkpoint)
-        return nested("weights", model.network.state_dict()) | {"curves.classifier": losses}
+        losses = train_classifier(network, train, model.recipe, seed, *hardware, checkpoint)
+        return nested("weights", network.network.state_dict()) | {"curves.classifier": losses}
 
     trained = store("classifier", inputs, compute)
     checkpoint.unlink(missing_ok=True)

@@ -1,22 +1,25 @@
 """The cache on disk, which concurrent jobs share."""
 
 import hashlib
-import inspect
 import json
 import logging
+import os
+import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 
 from exaid_agd.atomic import atomic_path
 from exaid_agd.data.cache import Arrays
 from exaid_agd.data.files import raise_error, walk
+from exaid_agd.data.images import raw_bytes
+from exaid_agd.imports import source_digest
 
 log = logging.getLogger(__name__)
 # Raise this whenever any stage would give another result for the same inputs.
@@ -31,19 +34,13 @@ def key_of(inputs: object) -> str:
 def _plain(value: object) -> object:
     if isinstance(value, Path):
         return _file_signature(value)
+    if hasattr(value, "fingerprint"):
+        return value.fingerprint
     if not is_dataclass(value):
         raise TypeError(f"A {type(value).__name__} cannot be part of a cache key.")
-    kind: Any = type(value)
+    kind = type(value)
     settings = {each.name: getattr(value, each.name) for each in fields(value)}
-    return [kind.__module__, kind.__qualname__, _plugin_source(kind), settings]
-
-
-@cache
-def _plugin_source(kind: type) -> str:
-    """Editing a plug-in must not leave its old results standing."""
-    if kind.__module__.startswith("exaid_agd."):
-        return ""
-    return hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()
+    return [kind.__module__, kind.__qualname__, source_digest(kind.__module__), settings]
 
 
 @cache
@@ -85,14 +82,30 @@ class Store:
             log.debug("Computing %s %s", stage, path.stem)
             self.before_computing()
             arrays = {name: a.detach().cpu().contiguous() for name, a in compute().items()}
-            with atomic_path(path) as temporary:
-                save_file(arrays, temporary)
+            _write(arrays, path)
             self.computed.append(f"{stage}/{path.stem}")
             return arrays
 
 
+def _checksum(arrays: Arrays) -> dict[str, str]:
+    return {name: f"{a.dtype} {a.shape} {zlib.crc32(raw_bytes(a))}" for name, a in arrays.items()}
+
+
+def _write(arrays: Arrays, path: Path) -> None:
+    with atomic_path(path) as temporary:
+        try:
+            save_file(arrays, temporary, _checksum(arrays))
+        except SafetensorError as error:
+            raise OSError(f"Cannot write to the cache in {path.parents[1]}: {error}") from error
+
+
 def _read(path: Path) -> Arrays | None:
+    """None if the entry is missing or damaged, so that it is computed again."""
     try:
-        return load_file(path)
-    except (FileNotFoundError, SafetensorError):  # A damaged entry is computed again.
+        with safe_open(path, "pt") as file:
+            arrays, expected = file.get_tensors(), file.metadata() or {}
+    except (FileNotFoundError, SafetensorError):
         return None
+    with suppress(OSError):  # Pruning goes by the last use. The entry may be another user's.
+        os.utime(path)
+    return arrays if _checksum(arrays) == expected else None

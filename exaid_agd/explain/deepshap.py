@@ -102,7 +102,7 @@ class DeepShap(Explainer):
 
         one_hot = F.one_hot(classes.T, self.engine.classes).float()
         weights = one_hot[:, :, None].expand(-1, -1, len(part), -1)
-        slopes = self.engine.graph.backward(weights, self.engine.dtype, pull)
+        slopes = self.engine.graph.backward({"logits": weights}, self.engine.dtype, pull)
         return (slopes * (queries.images[:, None] - part.images)).sum(2).transpose(0, 1)
 
     def _block(self, pixels: Tensor) -> list[_Endpoints]:

@@ -54,6 +54,7 @@ class Card:
     false_alarms_corrupted: dict[str, Rate]
     detection: dict[str, Rate]
     milliseconds: dict[str, float]
+    remarks: Sequence[str]
 
     @classmethod
     def of(cls, contents: Contents) -> Self:
@@ -76,6 +77,7 @@ class Card:
             },
             detection={name: Rate.of(flags(s)) for name, s in trials.attacked.items()},
             milliseconds=trials.milliseconds,
+            remarks=contents.remarks,
         )
 
     def __str__(self) -> str:
@@ -84,7 +86,7 @@ class Card:
         which = "By class" if len(worst) == len(classes) else f"The worst of {len(classes)} classes"
         lines = [
             f"Guard: {self.detector}, set for {100 * self.fpr:g}% false alarms",
-            *(f"  {line}" for line in self._describe_data()),
+            *(f"  {line}" for line in (*self._describe_data(), *self.remarks)),
             "  Latency per image: {alone:.1f} ms alone, {batched:.1f} ms in a batch.".format_map(
                 self.milliseconds
             ),

@@ -11,7 +11,7 @@ from exaid_agd.classifier import Classifier
 from exaid_agd.classifier.checks import agree
 from exaid_agd.data.cache import Arrays
 from exaid_agd.data.decode import Preprocessing
-from exaid_agd.detectors.references import References
+from exaid_agd.detectors.tools.references import References
 from exaid_agd.errors import require
 from exaid_agd.guard.calibration import Calibration
 from exaid_agd.guard.trials import Trials
@@ -87,6 +87,7 @@ class Contents:
     class_names: Sequence[str] | None
     data: DataUsed
     trials: Trials
+    remarks: Sequence[str]  # The detector's own, for the card.
 
     def class_name(self, label: int) -> str:
         name = self.class_names[label] if self.class_names else ""

@@ -13,7 +13,7 @@ from exaid_agd.atomic import atomic_path
 from exaid_agd.data.cache import Arrays, nested, under
 from exaid_agd.data.decode import Preprocessing
 from exaid_agd.data.images import digest
-from exaid_agd.detectors.references import References
+from exaid_agd.detectors.tools.references import References
 from exaid_agd.errors import InputError, require
 from exaid_agd.guard.calibration import Calibration, Scored
 from exaid_agd.guard.contents import ClassifierRecord, Contents, DataUsed
@@ -54,6 +54,7 @@ def write_guard(contents: Contents, path: Path) -> None:
             "attacked": list(trials.attacked),
             "accuracy": trials.accuracy,
             "milliseconds": trials.milliseconds,
+            "remarks": contents.remarks,
         }
     )
     metadata = {FORMAT_KEY: str(FORMAT), "header": header, "checksum": _checksum(header, arrays)}
@@ -128,4 +129,5 @@ def _contents(header: dict[str, Any], arrays: Arrays) -> Contents:
         class_names=header["class_names"],
         data=DataUsed(**header["data"]),
         trials=trials,
+        remarks=header["remarks"],
     )

@@ -9,13 +9,15 @@ from torch import Tensor
 from tqdm import tqdm
 
 from exaid_agd.classifier import Classifier
-from exaid_agd.data.cache import no_cache, under
+from exaid_agd.data.cache import under
+from exaid_agd.data.decode import Preprocessing
 from exaid_agd.data.images import ImageSet, batch_size_for, image_hashes
 from exaid_agd.detectors import Detector, FitData, detector_name
-from exaid_agd.detectors.references import References
+from exaid_agd.detectors.tools.references import References
 from exaid_agd.errors import require, require_count
 from exaid_agd.guard.calibration import Calibration, Scored, images_needed
 from exaid_agd.guard.contents import ClassifierRecord, Contents, DataUsed
+from exaid_agd.guard.defence import Defence
 from exaid_agd.guard.inputs import Offered
 from exaid_agd.guard.portions import divide, first_sightings, portion_sizes
 from exaid_agd.guard.steps import FitAttack, fit_detector, score_set
@@ -45,31 +47,43 @@ def fit_contents(
     detector.check(classifier, sample.pixels)
     images = first_sightings(offered.take(classifier, rows), set())
     portions = divide(images, sizes := portion_sizes(len(images), fpr, shape))
-    reference, fit, held_out = portions["reference"], portions["fit"], portions["held_out"]
-
-    log.info("Fitting %s on %d images.", name := detector_name(type(detector)), len(fit))
-    fitted = fit_detector(detector, classifier, FitData(reference, fit, (), key, seed), attacks)
+    log.info("Fitting %s on %d images.", detector_name(type(detector)), sizes["fit"])
+    data = FitData(portions["reference"], portions["fit"], (), key, seed)
+    fitted = fit_detector(detector, classifier, data, attacks)
     log.info("Calibrating on %d images.", sizes["calibration"])
-    calibration = Calibration(score_set(fitted, portions["calibration"], key), fpr)
+    defence = Defence.calibrated(fitted, portions["calibration"], key, fpr)
+    used = DataUsed(offered.count, len(rows) - len(images), sizes, offered.labelled, insist)
+    contents = tried_contents(defence, data, portions["held_out"], offered.preprocessing, used)
+    return replace(contents, class_names=offered.class_names and list(offered.class_names))
+
+
+def tried_contents(
+    defence: Defence,
+    data: FitData,
+    held_out: ImageSet,
+    preprocessing: Preprocessing,
+    used: DataUsed,
+) -> Contents:
     log.info("Trying the guard on %d held-out images.", len(held_out))
-    trials = run_trials(fitted, held_out, key, seed)
+    fitted, classifier = defence.detector, defence.detector.classifier
     if under("references", fitted.state):
         references = References.from_state(fitted.state)
     else:
-        references = References.choose(classifier, reference, SHOWN_REFERENCES, no_cache)
+        references = References.choose(classifier, data.reference, SHOWN_REFERENCES, data.cache)
     return Contents(
-        detector=name,
+        detector=detector_name(type(fitted)),
         settings=fitted.settings,
         state=fitted.state,
-        key=key,
-        calibration=calibration,
+        key=data.key,
+        calibration=defence.calibration,
         references=references,
-        used=torch.cat([image_hashes(portion.pixels) for portion in (reference, fit, held_out)]),
+        used=torch.cat([image_hashes(s.pixels) for s in (data.reference, data.clean, held_out)]),
         classifier=ClassifierRecord.of(classifier, references),
-        preprocessing=offered.preprocessing,
-        class_names=offered.class_names and list(offered.class_names),
-        data=DataUsed(offered.count, len(rows) - len(images), sizes, offered.labelled, insist),
-        trials=trials,
+        preprocessing=preprocessing,
+        class_names=None,
+        data=used,
+        trials=run_trials(fitted, held_out, data.key, data.seed),
+        remarks=fitted.remarks,
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from exaid_agd.attacks import Attack
+from exaid_agd.attacks import Attack, Opponent
 from exaid_agd.classifier import Classifier
 from exaid_agd.classifier.checks import Images, checked_pixels
 from exaid_agd.classifier.hardware import own_numerics
@@ -21,6 +21,7 @@ from exaid_agd.errors import InputError, require
 from exaid_agd.guard.calibration import Calibration, Scored, images_needed, tie_breakers
 from exaid_agd.guard.card import Card
 from exaid_agd.guard.contents import Contents
+from exaid_agd.guard.defence import Defence
 from exaid_agd.guard.file import read_guard, write_guard
 from exaid_agd.guard.fitting import fit_contents, recalibrated
 from exaid_agd.guard.inputs import Size, offer
@@ -39,6 +40,7 @@ class Verdict:
     score: Tensor  # Higher is more suspicious.
     p_value: Tensor  # The share of clean images that are at least as suspicious.
     flagged: Tensor
+    evidence: Sequence[str]  # What raised each flag most, if the detector can tell. Else "".
 
     def __bool__(self) -> bool:
         raise TypeError("A verdict is neither true nor false. Use verdict.flagged.any().")
@@ -64,7 +66,7 @@ class Guard:
         classifier: Classifier,
         images: Any,
         labels: Any = None,
-        detector: str | Detector = "agd",
+        detector: str | Detector = "fused",
         fpr: float = 0.05,
         seed: int | None = None,
         *,
@@ -107,25 +109,31 @@ class Guard:
         )
         label = torch.full((len(pixels),), NO_LABEL)
         scored = Scored(torch.full((len(pixels),), torch.nan).float(), torch.zeros_like(label))
-        size = batch_size_for(pixels.shape)
+        evidence, size = [""] * len(pixels), batch_size_for(pixels.shape)
         for start in range(0, len(pixels), size):
             rows = slice(start, start + size)
-            label[rows], scored.scores[rows], scored.ties[rows] = self._judge(pixels[rows])
-        calibration = contents.calibration
-        columns = (label, scored.scores, calibration.p_values(scored), calibration.flags(scored))
-        return Verdict(*(column.to(pixels.device) for column in columns))
+            judged = self._judge(pixels[rows])
+            label[rows], scored.scores[rows], scored.ties[rows], evidence[rows] = judged
+        p_value, flagged = contents.calibration.p_values(scored), contents.calibration.flags(scored)
+        columns = (column.to(pixels.device) for column in (label, scored.scores, p_value, flagged))
+        raised = [name * flag for name, flag in zip(evidence, flagged.tolist(), strict=True)]
+        return Verdict(*columns, evidence=raised)  # type: ignore[misc]
 
-    def _judge(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _judge(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, list[str]]:
         with own_numerics(self.classifier.device):
             images = to_float(pixels.to(self.classifier.device))
             observed = self.classifier.observe(images.nan_to_num(0, 0, 0).clamp(0, 1))
             sound = images.flatten(1).isfinite().all(1) & observed.logits.isfinite().all(1)
             scores = torch.full((len(images),), torch.nan).float()
+            named = {}
             if sound.any():
                 features = self.detector.features(observed[sound])
                 scores[sound.cpu()] = self.detector.judge(features).cpu().float()
+                rows = sound.nonzero()[:, 0].tolist()
+                named = dict(zip(rows, self.detector.evidence(features), strict=True))
             label = observed.predicted.masked_fill(~sound, NO_LABEL).cpu()
-            return label, scores, tie_breakers(observed.images, self.contents.key)
+            ties = tie_breakers(observed.images, self.contents.key)
+            return label, scores, ties, [named.get(row, "") for row in range(len(images))]
 
     def calibrate(
         self,
@@ -160,6 +168,10 @@ class Guard:
     @property
     def card(self) -> Card:
         return Card.of(self.contents)
+
+    def opponent(self) -> Opponent:
+        """For an adaptive attack: this guard as an attacker would copy it, with another key."""
+        return Defence(self.detector, self.contents.calibration, self.contents.key).opponent()
 
     def read(self, paths: Sequence[str | os.PathLike[str]]) -> Tensor:
         """Image files as a batch, decoded and resized as they were in fitting."""

@@ -10,8 +10,10 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from exaid_agd.atomic import atomic_path
-from exaid_agd.data.images import to_bytes
-from exaid_agd.explain import best_explainer
+from exaid_agd.classifier import Classifier
+from exaid_agd.data.decode import to_pillow
+from exaid_agd.detectors.tools.references import References
+from exaid_agd.explain import Explainer, best_explainer
 from exaid_agd.guard.guard import Guard
 
 BACKGROUND = 16
@@ -19,25 +21,26 @@ PANEL, MARGIN, CAPTION = 256, 8, 22  # In pixels.
 FOR, AGAINST = (178, 24, 43), (33, 102, 172)
 
 
+def explainer_for(classifier: Classifier, references: References, count: int) -> Explainer:
+    background = references.pixels[:: max(1, len(references.pixels) // count)][:count]
+    return best_explainer(classifier, background.shape)(classifier, background)
+
+
 class Illustrator:
     def __init__(self, guard: Guard, folder: Path) -> None:
         self.classifier, self.references = guard.classifier, guard.contents.references
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        pixels = self.references.pixels
-        background = pixels[:: max(1, len(pixels) // BACKGROUND)][:BACKGROUND]
-        self.explain = best_explainer(self.classifier, background.shape)(
-            self.classifier, background
-        )
+        self.explain = explainer_for(self.classifier, self.references, BACKGROUND)
 
     def draw(self, source: str, pixels: Tensor) -> Path:
         """Named after the source file and a hash of its path, so that no two collide."""
         observed = self.classifier.observe(pixels[None])
         label, row = int(observed.predicted), int(self.references.nearest(observed))
-        explanation = self.explain(pixels[None], [label])[0].cpu()
+        explanation = self.explain(pixels[None], [label])[0]
         panels = {
             f"Image, classified as {label}": pixels,
-            f"Red speaks for {label}, blue against": _coloured(explanation.sum(0)),
+            f"Red speaks for {label}, blue against": coloured(explanation),
             f"Nearest reference, of class {int(self.references.classes[row])}": (
                 self.references.pixels[row]
             ),
@@ -49,7 +52,9 @@ class Illustrator:
         return path
 
 
-def _coloured(heat: Tensor) -> Tensor:
+def coloured(explanation: Tensor) -> Tensor:
+    """An RGB picture of a map (C, H, W)."""
+    heat = explanation.sum(0).cpu()
     strength = (heat / (heat.abs().quantile(0.99) + 1e-30)).clamp(-1, 1)
     red, blue = torch.tensor([FOR, AGAINST]).view(2, 3, 1, 1) / 255
     colour = torch.where(strength > 0, red, blue)
@@ -62,7 +67,7 @@ def _side_by_side(panels: dict[str, Tensor]) -> Image.Image:
     step = PANEL + MARGIN
     page = Image.new("RGB", (len(panels) * step + MARGIN, CAPTION + size[1] + MARGIN), "white")
     for place, (caption, pixels) in enumerate(panels.items()):
-        image = Image.fromarray(to_bytes(pixels).expand(3, -1, -1).permute(1, 2, 0).numpy())
+        image = to_pillow(pixels)
         left = MARGIN + place * step
         page.paste(image.resize((size[0], size[1]), Image.Resampling.NEAREST), (left, CAPTION))
         ImageDraw.Draw(page).text((left, 3), caption, "black", font_size=13)

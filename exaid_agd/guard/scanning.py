@@ -27,6 +27,7 @@ class Row:
     score: float | None = None
     p_value: float | None = None
     flagged: bool = True
+    evidence: str = ""
     error: str = ""
 
 
@@ -84,13 +85,14 @@ def _judge(guard: Guard, files: Sequence[str]) -> Iterator[tuple[Row, Tensor | N
             read.append(Row(file, error=str(error)))
     images = [each for each in read if isinstance(each, Tensor)]
     verdict = guard(torch.stack(images) if images else torch.empty(0, *preprocessing.shape))
-    judged = zip(*(column.tolist() for column in vars(verdict).values()), strict=True)
+    columns = (verdict.label, verdict.score, verdict.p_value, verdict.flagged)
+    judged = zip(*(column.tolist() for column in columns), verdict.evidence, strict=True)
     for file, each in zip(files, read, strict=True):
         if isinstance(each, Row):
             yield each, None
             continue
-        label, score, p_value, flagged = next(judged)
+        label, score, *rest = next(judged)
         if math.isfinite(score):
-            yield Row(file, label, guard.contents.class_name(label), score, p_value, flagged), each
+            yield Row(file, label, guard.contents.class_name(label), score, *rest), each
         else:
             yield Row(file, error="its score is NaN or infinite"), None

@@ -13,7 +13,6 @@ from exaid_agd.data.cache import Arrays, Cache, no_cache
 from exaid_agd.data.images import ImageSet
 from exaid_agd.detectors import Detector, FitData
 from exaid_agd.guard.calibration import Scored, tie_breakers
-from exaid_agd.seeding import derive_seed
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,13 @@ class FitAttack:
     start: float = 0.0
     stop: float = 1.0
     reserve: bool = False  # Made only if the attacks before it seldom succeeded.
+
+
+@dataclass(frozen=True)
+class Made:
+    attack: Attack
+    sources: ImageSet  # Of the successes.
+    successes: ImageSet
 
 
 ENOUGH_SUCCESSES = 0.5  # Per image, over all attacks.
@@ -50,15 +56,7 @@ def attack_correct(
 ) -> tuple[Tensor, Attacked]:
     """Attack the correctly classified images. Returns their rows too."""
     rows = is_correct(classifier, images, cache).nonzero()[:, 0]
-
-    def compute() -> Arrays:
-        result = run_attack(classifier, attack, images[rows], derive_seed(seed, images.fingerprint))
-        return {"pixels": result.images.pixels, "success": result.success}
-
-    stored = cache(
-        "attack", {"attack": attack, "images": images.fingerprint, "seed": seed}, compute
-    )
-    return rows, Attacked(ImageSet(stored["pixels"], images.labels[rows]), stored["success"])
+    return rows, run_attack(classifier, attack, images[rows], seed, cache)
 
 
 def run_plan(
@@ -67,15 +65,14 @@ def run_plan(
     images: ImageSet,
     seed: int,
     cache: Cache = no_cache,
-) -> list[tuple[Attack, ImageSet]]:
-    """Each attack that was made, with its successes."""
-    made: list[tuple[Attack, ImageSet]] = []
+) -> list[Made]:
+    made: list[Made] = []
     for part in plan:
-        if part.reserve and sum(len(found) for _, found in made) >= ENOUGH_SUCCESSES * len(images):
+        if part.reserve and sum(len(m.successes) for m in made) >= ENOUGH_SUCCESSES * len(images):
             continue
         sources = images[round(part.start * len(images)) : round(part.stop * len(images))]
-        _, result = attack_correct(classifier, part.attack, sources, seed, cache)
-        made.append((part.attack, result.successful))
+        rows, result = attack_correct(classifier, part.attack, sources, seed, cache)
+        made.append(Made(part.attack, sources[rows[result.success]], result.successful))
     return made
 
 
@@ -88,8 +85,10 @@ def fit_detector(
 
     def compute() -> Arrays:
         made = run_plan(classifier, plan, data.clean, data.seed, data.cache)
-        attacked = [successes for _, successes in made]
-        return replace(detector).fit(classifier, replace(data, attacked=attacked)).state
+        shown = replace(
+            data, attacked=[m.successes for m in made], sources=[m.sources for m in made]
+        )
+        return replace(detector).fit(classifier, shown).state
 
     inputs = {
         "detector": detector,

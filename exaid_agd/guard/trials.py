@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from exaid_agd.attacks import FGSM, PGD
+from exaid_agd.attacks import FGSM, PGD, Blur, Jpeg, RandomNoise, run_attack
 from exaid_agd.classifier.observed import is_correct
 from exaid_agd.data.images import ImageSet
 from exaid_agd.detectors import Detector
 from exaid_agd.guard.calibration import Scored
-from exaid_agd.guard.corruptions import CORRUPTIONS
 from exaid_agd.guard.steps import RESERVES, FitAttack, run_plan, score_set
 
 TRIAL_IMAGES = 100  # For each attack and corruption.
 TIMED_IMAGES = 5
+CORRUPTIONS = (Jpeg(), Blur(), RandomNoise(epsilon=4 / 255))
 ATTACKS = (
     *(FitAttack(kind(epsilon=levels / 255)) for kind in (FGSM, PGD) for levels in (2, 8)),
     FitAttack(PGD(stop="first")),
@@ -46,12 +46,12 @@ def run_trials(detector: Detector, held_out: ImageSet, key: bytes, seed: int) ->
         clean=clean,
         labels=held_out.labels,
         corrupted={
-            name: score_set(detector, ImageSet(corrupt(sample.pixels), sample.labels), key)
-            for name, corrupt in CORRUPTIONS.items()
+            str(change): score_set(detector, run_attack(classifier, change, sample).images, key)
+            for change in CORRUPTIONS
         },
         attacked={
-            str(attack): score_set(detector, images, key)
-            for attack, images in run_plan(classifier, ATTACKS, sample, seed)
+            str(made.attack): score_set(detector, made.successes, key)
+            for made in run_plan(classifier, ATTACKS, sample, seed)
         },
         accuracy=float(is_correct(classifier, held_out).double().mean()),
         milliseconds={"alone": 1000 * alone, "batched": 1000 * batched},

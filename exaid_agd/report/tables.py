@@ -1,148 +1,122 @@
-"""Results arranged as attacks against detectors."""
+"""The tables that have a cell per attack and detector."""
 
-import json
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import statistics
+from collections.abc import Callable
 
-import numpy as np
+from exaid_agd.guard.card import Rate
+from exaid_agd.report.grid import Cell, Grid
+from exaid_agd.report.table import Table, percent
 
-from exaid_agd.attacks.attack import describe_budget
-from exaid_agd.experiment.metrics import bootstrap, interval
-from exaid_agd.experiment.results import Result
-
-CONTROL = "second_opinion"
-PAIRED_RESAMPLES = 1000
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    note: str
-    header: list[str]
-    rows: list[list[str]]
+MOST_COLUMNS = 8
+STAGES = {
+    "evasion_after_oblivious": "Oblivious attacks",
+    "evasion_after_first_adaptive": "+ adaptive",
+    "evasion_after_variants": "+ its variants",
+    "evasion_after_other_stand_ins": "+ other stand-ins",
+    **{f"evasion_after_{times}": f"+ {times} resubmitted" for times in (1, 10, 100)},
+}
 
 
-def _variants(result: Result, section: str) -> list[str]:
-    return [v.removeprefix(section) for v in result.identity["variant"] if v.startswith(section)]
+def cell_table(
+    grid: Grid, name: str, title: str, note: str, text: Callable[[Cell], str], count: str = ""
+) -> Table:
+    """Attacks down and detectors across, unless the other way is narrower and this too wide."""
 
+    def shown(cell: Cell | None) -> str:
+        if cell is None:
+            return ""
+        if not cell.values("n_clean"):
+            return cell.status
+        missing = len(cell.results) - len(cell.values("n_clean"))
+        return text(cell) + f" ({missing} failed)" * bool(missing)
 
-def attack_family(result: Result) -> str:
-    """The attack without its budget."""
-    job = result.identity
-    first = job["stop"] == "first" and job["noise"] is not None
-    return " ".join([job["attack"], *["first"] * first, *_variants(result, "attack.")])
+    def images(attack: str) -> str:
+        counts = [v for (a, _), c in grid.cells.items() if a == attack for v in c.values(count)]
+        return "-".join(dict.fromkeys(f"{end(counts):.0f}" for end in (min, max) if counts))
 
-
-def attack_label(result: Result) -> str:
-    job = result.identity
-    budget = [] if job["noise"] is None else [describe_budget(job["noise"])]
-    return " ".join([attack_family(result), *budget, *["(unrounded)"] * (not job["rounded"])])
-
-
-def detector_label(result: Result) -> str:
-    job = result.identity
-    fitted = [] if job["fit_attack"] == "none" else [f"({job['fit_attack']})"]
-    return " ".join([job["detector"], *_variants(result, "detector."), *fitted])
-
-
-def by_setting(results: Sequence[Result]) -> dict[str, list[Result]]:
-    """Results that belong in one table, under a title that tells the tables apart."""
-    common = set.intersection(*(set(result.identity["variant"]) for result in results))
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        job = result.identity
-        own = [
-            v
-            for v in job["variant"]
-            if v not in common and not v.startswith(("attack.", "detector."))
-        ]
-        smoke = ["a smoke run, whose figures mean nothing"] * result.config["scale"]["stand_in"]
-        title = ", ".join([job["dataset"], job["model"], f"seed {job['seed']}", *own, *smoke])
-        groups.setdefault(title, []).append(result)
-    return groups
-
-
-def _percent(value: float, form: str = ".1f") -> str:
-    return "n/a" if math.isnan(value) else format(100 * value, form)
-
-
-def _grid(
-    results: Sequence[Result], cell: Callable[[Result], str]
-) -> tuple[list[str], list[list[str]]]:
-    detectors = list(dict.fromkeys(map(detector_label, results)))
-    cells: dict[str, dict[str, str]] = {}
-    for result in results:
-        text = "failed" if result.status == "failed" else cell(result)
-        cells.setdefault(attack_label(result), {})[detector_label(result)] = text
-    rows = [[attack, *(row.get(name, "") for name in detectors)] for attack, row in cells.items()]
-    return ["Attack", *detectors], rows
-
-
-def auroc_table(results: Sequence[Result]) -> Table:
-    def cell(result: Result) -> str:
-        value, low, high = (result.metrics[f"auroc{end}"] for end in ("", "_low", "_high"))
-        return (
-            "n/a"
-            if math.isnan(value)
-            else f"{_percent(value)} [{_percent(low, '.0f')}, {_percent(high, '.0f')}]"
-        )
-
-    header, rows = _grid(results, cell)
-    fooled = {
-        attack_label(
-            r
-        ): f"{r.metrics['n_adversarial']} ({_percent(r.metrics['attack_success'], '.0f')}%)"
-        for r in results
-        if r.metrics
-    }
-    rows = [[attack, fooled.get(attack, ""), *rest] for attack, *rest in rows]
-    noisy = [r for r in results if not math.isnan(r.metrics.get("auroc_harmless", math.nan))]
-    names, harmless = _grid(noisy, lambda result: _percent(result.metrics["auroc_harmless"]))
-    for row in harmless:
-        cells = dict(zip(names, row, strict=True))
-        rows.append([f"{row[0]}, not fooling", "", *(cells.get(name, "") for name in header[1:])])
-    note = (
-        "Successful attacks against correctly classified clean images, with 95% intervals. "
-        "Noise that fools nothing should score near 50."
-    )
-    return Table("AUROC, in percent", note, [header[0], "Fooled", *header[1:]], rows)
-
-
-def threshold_table(results: Sequence[Result]) -> Table:
-    def cell(result: Result) -> str:
-        return f"{_percent(result.metrics['tpr'])} / {_percent(result.metrics['fpr'])}"
-
-    note = "Attacks caught / false alarms on all clean images, at the calibrated threshold."
-    return Table("At the threshold, in percent", note, *_grid(results, cell))
-
-
-def paired_table(results: Sequence[Result]) -> Table:
-    scored = [result for result in results if result.status == "ok"]
-
-    def pairing(result: Result) -> str:
-        """A control has the same attack, heads and examples."""
-        settings = dict(result.config["detector"])
-        if settings.get("adversarial_negatives") is None:
-            settings["adversarial_negatives"] = settings["name"] == "exaid_familiar"
-        shared = {k: v for k, v in settings.items() if k not in ("name", "explainer", "background")}
-        return json.dumps([attack_label(result), shared], sort_keys=True)
-
-    controls = {pairing(r): r for r in scored if r.identity["detector"] == CONTROL}
-
-    def cell(result: Result) -> str:
-        control = controls[pairing(result)]
-        ours, theirs = result.scores(), control.scores()
-        if not np.array_equal(ours.source, theirs.source):
-            return "n/a"
-        low, high = interval(
-            bootstrap(ours, PAIRED_RESAMPLES) - bootstrap(theirs, PAIRED_RESAMPLES)
-        )
-        difference = result.metrics["auroc"] - control.metrics["auroc"]
-        return "{} [{}, {}]".format(*(_percent(value, "+.1f") for value in (difference, low, high)))
-
-    paired = [
-        r for r in scored if r.identity["detector"].startswith("exaid_") and pairing(r) in controls
+    rows = [
+        [attack, *[images(attack)] * bool(count)]
+        + [shown(grid.cells.get((attack, detector))) for detector in grid.detectors]
+        for attack in grid.attacks
     ]
-    note = f"EXAID's AUROC minus {CONTROL}'s on the same images, with paired 95% intervals."
-    return Table("What the explanation adds, in points", note, *_grid(paired, cell))
+    table = Table(name, title, note, ["Attack", *["Images"] * bool(count), *grid.detectors], rows)
+    wide = len(grid.detectors) > max(MOST_COLUMNS, len(grid.attacks))
+    return table.transposed("Detector") if wide and rows else table
+
+
+def auroc_table(grid: Grid) -> Table:
+    def text(cell: Cell) -> str:
+        if math.isnan(cell["auroc"]):
+            return "n/a"
+        seeds = cell.values("auroc")
+        spread = f" ± {percent(statistics.stdev(seeds))}" if len(seeds) > 1 else ""
+        low, high = (percent(cell[f"auroc_{end}"], ".0f") for end in ("low", "high"))
+        return f"{percent(cell['auroc'])}{spread} [{low}, {high}]"
+
+    clean = [value for cell in grid.cells.values() for value in cell.values("n_clean")] or [0]
+    note = (
+        f"Successful attacks (Images) against up to {max(clean):.0f} correctly classified clean "
+        "images, with 95% intervals. Over several seeds: the mean, ± the deviation."
+    )
+    return cell_table(grid, "auroc", "AUROC, in percent", note, text, "n_adversarial")
+
+
+def threshold_table(grid: Grid) -> Table:
+    def text(cell: Cell) -> str:
+        return f"{percent(cell['tpr'])} / {percent(cell['fpr'])}"
+
+    note = "Successful attacks caught / false alarms on all clean images."
+    title = "At the calibrated threshold, in percent"
+    return cell_table(grid, "threshold", title, note, text, "n_adversarial")
+
+
+def harmless_table(grid: Grid) -> Table:
+    def text(cell: Cell) -> str:
+        return f"{percent(cell['fpr_harmless'])} / {percent(cell['auroc_harmless'])}"
+
+    note = "Images that keep their label: the share flagged / the AUROC, ideally 50."
+    controls = grid.where(lambda cell: cell.job["threat"] == "control")
+    title = "False alarms after harmless changes, in percent"
+    return cell_table(controls, "harmless", title, note, text, "n_harmless")
+
+
+def similarity_tables(grid: Grid) -> list[Table]:
+    """For single similarities, as in the AGD paper's Figures 5 and 7."""
+    single = grid.where(lambda cell: cell.job["variant"].get("detector.combiner") == "mean")
+    redrawn = grid.where(lambda cell: cell.values("score_noise"))
+    gap = "The median cosine of clean images minus that of attacks."
+    noise = (
+        "A score's deviation over fresh draws of the detector's noise, over that of clean scores."
+    )
+    return [
+        cell_table(single, "median_gap", "Gap", gap, lambda c: f"{c['median_gap']:.3f}"),
+        cell_table(
+            redrawn, "score_noise", "Consistency", noise, lambda c: f"{c['score_noise']:.2f}"
+        ),
+    ]
+
+
+def evasion_table(grid: Grid) -> Table:
+    def is_hostile(cell: Cell) -> bool:
+        return cell.job["threat"] == "adaptive" or any(map(cell.values, STAGES))
+
+    cells = list(grid.where(is_hostile).cells.values())
+    stages = [metric for metric in STAGES if any(cell.values(metric) for cell in cells)]
+
+    def row(cell: Cell) -> list[str]:
+        if not cell.values("n_attacked"):
+            return [cell.detector, cell.attack, cell.status, *[""] * (2 + len(stages))]
+        count = round(cell["n_attacked"])
+        low, high = Rate(round(cell["evasion"] * count) if count else 0, count).interval
+        through = f"{percent(cell['evasion'])} [{percent(low, '.0f')}, {percent(high, '.0f')}]"
+        shares = (percent(cell[metric]) for metric in ("attack_success", *stages))
+        return [cell.detector, cell.attack, through, str(count), *shares]
+
+    header = ["Detector", "Attack", "Through", "Images", "Misclassified", *map(STAGES.get, stages)]
+    note = (
+        "The attacker knows the detector, but not its key. Through: correctly classified images "
+        "that end misclassified and unflagged, before any resubmission, with a 95% interval."
+    )
+    title = "Attacks that get through, in percent"
+    return Table("evasion", title, note, list(map(str, header)), list(map(row, cells)))

@@ -87,7 +87,8 @@ def _counting_passes(entry):
 
     def counted(method, item_dimensions):
         def wrapper(self, batch, *arguments, **options):
-            entry.passes += batch.shape[:-item_dimensions].numel()
+            seed = next(iter(batch.values())) if isinstance(batch, dict) else batch
+            entry.passes += seed.shape[:-item_dimensions].numel()
             return method(self, batch, *arguments, **options)
 
         return wrapper

@@ -5,29 +5,41 @@ step: at the query q, at a randomly perturbed copy p, and at the nearest referen
 are the cosines alpha = <q, p>, beta = <q, n> and gamma = <p, n>.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from exaid_agd.classifier import Classifier, Observed
+from exaid_agd.classifier.layers import MOST_STAGES
 from exaid_agd.data.cache import Arrays, nested, under
-from exaid_agd.data.images import digest, image_hashes, raw_bytes
 from exaid_agd.detectors.agd.directions import Directions
+from exaid_agd.detectors.agd.selection import Layout
 from exaid_agd.detectors.detector import FeatureDetector, FitData
-from exaid_agd.detectors.forest import Forest, fit_forest
-from exaid_agd.detectors.references import USUAL_COUNT, References
-from exaid_agd.errors import require, require_between, require_count
+from exaid_agd.detectors.tools.examples import require_attacks
+from exaid_agd.detectors.tools.filters import with_gradient_of
+from exaid_agd.detectors.tools.forest import Forest, fit_forest
+from exaid_agd.detectors.tools.noise import key_state, uniform_noise
+from exaid_agd.detectors.tools.references import USUAL_COUNT, References
+from exaid_agd.errors import (
+    NotEvaluated,
+    as_list,
+    require,
+    require_between,
+    require_choice,
+    require_count,
+)
 
 LATE_STAGE = "late_stage"  # Whichever is the network's last stage but one, if it has two.
 
 
 @dataclass(kw_only=True, eq=False)
 class Agd(FeatureDetector):
-    supervised = True
+    """A forest judges how alike the adversarial gradient directions of three images are."""
+
+    supervised = smooth = True
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {
             "mu": 3,
@@ -47,41 +59,49 @@ class Agd(FeatureDetector):
     references: int = USUAL_COUNT
     trees: int = 30
     leaf_size: int = 3
+    # For ablations, which reuse cached features: those to keep, and whether a forest judges them.
+    only: Mapping[str, Any] = field(default_factory=dict)
+    combiner: str = "forest"  # Or "mean": minus the mean similarity.
+    stand_in: str = "forest"  # What an adaptive attack aims at. The paper's aims at the "mean".
 
     def __post_init__(self) -> None:
         for name in ("top_k", "perturbations", "references", "trees", "leaf_size"):
             require_count(name, getattr(self, name))
         require_between("mu", self.mu, 0, 255)
-        require(self._steps, "step needs at least one value.")
         for step in self._steps:
             require_between("step", step, 1e-6, 1)
         require(
             isinstance(self.layers, list | tuple) and self.layers,
             f"layers must be a list of names, not {self.layers!r}.",
         )
+        for name in ("combiner", "stand_in"):
+            require_choice(name, getattr(self, name), ("forest", "mean"))
+        Layout(self.top_k, self.perturbations, self._steps, self.layers).columns(self.only)
 
     def check(self, classifier: Classifier, images: Tensor) -> None:
-        classifier.read(images[:1], self._layers_of(classifier, images))
+        classifier.read(images[:1], [*self._layers_of(classifier, images).values()])
 
     def learn(self, classifier: Classifier, data: FitData) -> Arrays:
         from exaid_agd.detectors.agd.datamodule import FeatureDataModule
 
-        require(
-            any(len(images) for images in data.attacked),
-            "No attack on the fitting images succeeded, so AGD has nothing to learn from.",
-        )
+        require_attacks(data)
         references = References.choose(classifier, data.reference, self.references, data.cache)
-        state = references.state | {"key": torch.tensor(list(data.key), dtype=torch.uint8)}
+        state = references.state | key_state(data.key)
         table = FeatureDataModule(self.load(classifier, state), data)
         state |= {"layer_norms": self.directions.layer_norms}
+        if self.combiner == "mean":
+            return state
         table.setup()
         ((features, attacked),) = table.train_dataloader()
-        forest = fit_forest(features, attacked, self.trees, self.leaf_size, data.seed)
+        forest = fit_forest(
+            features[:, self._kept], attacked, self.trees, self.leaf_size, data.seed
+        )
         return state | nested("forest", forest)
 
     def unpack(self) -> None:
         references = References.from_state(self.state)
-        layers = self._layers_of(self.classifier, references.pixels)
+        named = self._layers_of(self.classifier, references.pixels)
+        layers = tuple(named.values())
         self.directions = Directions(self.classifier, references, self._steps, layers)
         if (stored := self.state.get("layer_norms")) is not None:
             found = self.directions.layer_norms
@@ -91,10 +111,10 @@ class Agd(FeatureDetector):
             )
         self._engine = self.classifier.engine(references.pixels.shape)
         self._classes = min(self.top_k, self._engine.classes)
-        cosines = len(self._steps) * len(layers) * (1 + 2 * self.perturbations)
-        self._width = self._classes * cosines
+        layout = Layout(self._classes, self.perturbations, self._steps, list(named))
+        self._width, self._kept = layout.width, layout.columns(self.only)
         if forest := under("forest", self.state):
-            self.forest = Forest(forest, self._width)
+            self.forest = Forest(forest, len(self._kept))
 
     def features(self, observed: Observed) -> Tensor:
         """By class, then beta and each perturbation's alpha and gamma, then step, then layer."""
@@ -118,28 +138,38 @@ class Agd(FeatureDetector):
 
     def perturbed(self, images: Tensor) -> Tensor:
         """(perturbations, N, C, H, W). The noise follows from the key and the image alone."""
-        shape = (self.perturbations, *images.shape[1:])
-        seeds = image_hashes(images, bytes(raw_bytes(self.state["key"]))).tolist()
-        uniform = np.stack([np.random.default_rng(s).random(shape, np.float32) for s in seeds], 1)
-        noise = (2 * torch.from_numpy(uniform).to(images.device) - 1) * self.mu / 255
+        noise = uniform_noise(images, self.state, self.perturbations) * self.mu / 255
         return (images + noise).clamp(0, 1)
 
     def judge(self, features: Tensor) -> Tensor:
-        return self.forest(features)
+        kept = features.cpu()[:, self._kept]
+        if self.combiner == "mean":
+            return -kept.mean(1)
+        if self.stand_in == "mean":
+            return with_gradient_of(-kept.sum(1), self.forest(kept.detach()))
+        return self.forest(kept)
 
     def _shared_inputs(self) -> dict[str, object]:
         return {
             "agd": [self.top_k, self.mu, self._steps, self.directions.layers, self.perturbations],
             "references": self.directions.references.fingerprint,
-            "key": digest([self.state["key"]]),
+            "key": self._digest_of("key"),
         }
 
-    def _layers_of(self, classifier: Classifier, images: Tensor) -> tuple[str, ...]:
-        late = classifier.engine(images.shape).layers.stages[-2:-1]
-        layers = [each for name in self.layers for each in (late if name == LATE_STAGE else [name])]
-        require(layers, f"The network has no {LATE_STAGE}. Name other layers.")
-        return tuple(layers)
+    def _layers_of(self, classifier: Classifier, images: Tensor) -> dict[str, str]:
+        """From the setting's names to the network's. Stages that it lacks are left out."""
+        stages = classifier.engine(images.shape).layers.stages
+        aliases = {f"stage{n + 1}": stages[n : n + 1] for n in range(MOST_STAGES)}
+        aliases[LATE_STAGE] = stages[-2:-1]
+        found = {
+            name: layer
+            for name in self.layers
+            for layer in ([name] if name in stages else aliases.get(name, [name]))
+        }
+        if set(as_list("layer", self.only.get("layer", ()), True)) - {*found} or not found:
+            raise NotEvaluated(f"The network has {len(stages)} stages, and so lacks that layer.")
+        return found
 
     @property
     def _steps(self) -> tuple[float, ...]:
-        return tuple(self.step) if isinstance(self.step, Sequence) else (self.step,)
+        return tuple(as_list("step", self.step))

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from exaid_agd.classifier.observed import is_correct
 from exaid_agd.detectors.detector import Detector, FitData
+from exaid_agd.detectors.tools.examples import feature_table
 
 
 class FeatureDataModule(pl.LightningDataModule):
@@ -23,14 +23,10 @@ class FeatureDataModule(pl.LightningDataModule):
         self.detector, self.data = detector, data
 
     def setup(self, stage: str = "fit") -> None:
-        data = self.data
-        clean, *attacked = (
-            self.detector.features_of(images, data.cache)["features"]
-            for images in (data.clean, *data.attacked)
+        detector, data = self.detector, self.data
+        self.features, self.attacked = feature_table(
+            detector.classifier, data, lambda s: detector.features_of(s, data.cache)["features"]
         )
-        clean = clean[is_correct(self.detector.classifier, data.clean, data.cache)]
-        self.features = torch.cat([clean, *attacked])
-        self.attacked = torch.arange(len(self.features)) >= len(clean)
 
     def train_dataloader(self) -> DataLoader[tuple[Tensor, ...]]:
         """One batch, since a forest learns from all rows at once."""

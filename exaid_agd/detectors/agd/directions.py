@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exaid_agd.classifier import Classifier
+from exaid_agd.classifier.differentiable import differentiable
 from exaid_agd.classifier.logits import loss_direction
 from exaid_agd.data.images import to_float
-from exaid_agd.detectors.references import References
+from exaid_agd.detectors.tools.references import References
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,25 @@ class Directions:
         parts = []
         for start in range(0, len(images), size):
             rows = slice(start, start + size)
-            forward = engine.run(images[rows])
+            forward = engine.run(images[rows].detach())
             signs = forward.gradients(loss_direction(forward.logits, classes[rows].T)).sign()
-            changes = [forward.changes(step * signs, self.layers) for step in self.steps]
+            if images.requires_grad:
+                changes = self._recorded_changes(images[rows], signs)
+            else:
+                changes = [forward.changes(step * signs, self.layers) for step in self.steps]
             units = [
                 F.normalize(c[layer].flatten(2), dim=2) for c in changes for layer in self.layers
             ]
             parts.append(torch.cat(units, 2).transpose(0, 1))
         return torch.cat(parts)
+
+    def _recorded_changes(self, images: Tensor, signs: Tensor) -> list[dict[str, Tensor]]:
+        """For an adaptive attack: differences of float32 passes, with the signs held fixed."""
+        engine = self.classifier.engine(images.shape)
+        before = differentiable(engine, images, self.layers, exact=True)
+        moved = ((images + step * signs).flatten(0, 1) for step in self.steps)
+        after = (differentiable(engine, each, self.layers, exact=True) for each in moved)
+        return [{n: a[n].unflatten(0, signs.shape[:2]) - before[n] for n in a} for a in after]
 
     def of_references(self, rows: Tensor, classes: Tensor) -> Tensor:
         """Like `of`, remembering the results, since many images share a prototype."""

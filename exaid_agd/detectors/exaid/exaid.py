@@ -5,19 +5,21 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from exaid_agd.attacks import FGSM, Attack
 from exaid_agd.classifier import Classifier, Observed
 from exaid_agd.classifier.observed import predictions_of
-from exaid_agd.data.cache import Arrays, Cache, under
-from exaid_agd.data.images import ImageSet, digest
-from exaid_agd.data.progress import batches_with_progress
+from exaid_agd.data.cache import Arrays, Cache, joined, under
+from exaid_agd.data.images import ImageSet, batch_size_for, digest
+from exaid_agd.data.progress import progress
 from exaid_agd.detectors.detector import FeatureDetector, FitData
 from exaid_agd.detectors.exaid.examples import Examples, correct_examples, wrong_examples
 from exaid_agd.detectors.exaid.heads import EvidenceHeads, MapHeads
-from exaid_agd.detectors.exaid.opinion import Opinion
-from exaid_agd.errors import require_choice, require_count
+from exaid_agd.detectors.exaid.opinion import Opinion, trained_opinion
+from exaid_agd.detectors.tools.filters import with_gradient_of
+from exaid_agd.errors import require, require_choice, require_count
 from exaid_agd.explain import EXPLAINERS, Explainer, best_explainer
 from exaid_agd.seeding import seeded
 
@@ -26,7 +28,9 @@ FAMILIAR_ATTACK = FGSM(epsilon=0.1)
 
 @dataclass(kw_only=True, eq=False)
 class ExaidUnknown(FeatureDetector):
-    """Scores the log-odds against the predicted class, as that class's head sees them."""
+    """The predicted class's head judges the image and its explanation. It has seen no attack."""
+
+    smooth = True
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {"heads": "maps", "other_classes": "all", "background": 100, "epochs": 10}
@@ -34,6 +38,7 @@ class ExaidUnknown(FeatureDetector):
 
     heads: str = "evidence"  # Or "maps": the paper's network, on the image and the signed map.
     explainer: str = "auto"  # DeepSHAP, or GradientShap where that has no rule.
+    with_image: bool = True  # Whether "maps" heads see the image beside its explanation.
     background: int = 4
     other_classes: int | str = 1  # Other-class negatives per image: a count, or "all".
     wrong_negatives: bool = True
@@ -46,8 +51,12 @@ class ExaidUnknown(FeatureDetector):
         require_choice("explainer", self.explainer, ("auto", *EXPLAINERS, "none"))
         for name in ("background", "epochs", "trunk_steps"):
             require_count(name, getattr(self, name))
-        for name in ("wrong_negatives", "adversarial_negatives"):
+        for name in ("with_image", "wrong_negatives", "adversarial_negatives"):
             require_choice(f"value for {name}", getattr(self, name), (True, False))
+        require(
+            self.with_image or (self.heads == "maps" and self.explainer != "none"),
+            'Only "maps" heads with an explainer can do without the image.',
+        )
         if self.other_classes != "all":
             require_count('other_classes, unless "all",', self.other_classes, least=0)
 
@@ -59,22 +68,14 @@ class ExaidUnknown(FeatureDetector):
         self._make_explainer(classifier, images[:1])
 
     def learn(self, classifier: Classifier, data: FitData) -> Arrays:
-        from exaid_agd.detectors.exaid.training import train_heads, train_opinion
+        from exaid_agd.detectors.exaid.training import train_heads
 
         order = torch.randperm(
             len(data.reference), generator=torch.Generator().manual_seed(data.seed)
         )
         state = {"background": data.reference.pixels[order[: self.background]]}
         if self.heads == "evidence":
-            state |= data.cache(
-                "trunk",
-                {
-                    "images": data.reference.fingerprint,
-                    "steps": self.trunk_steps,
-                    "seed": data.seed,
-                },
-                lambda: train_opinion(classifier, data.reference, self.trunk_steps, data.seed),
-            )
+            state |= trained_opinion(classifier, data, self.trunk_steps)
         self.load(classifier, state)
         parts = [self._explained(*each, data.cache) for each in self._examples(data)]
         examples = {name: torch.cat([part.pop(name) for part in parts]) for name in list(parts[0])}
@@ -102,9 +103,8 @@ class ExaidUnknown(FeatureDetector):
         return -torch.cat([self.network(batch[:, 1:], batch[:, 0].long()) for batch in batches])
 
     def _shared_inputs(self) -> dict[str, object]:
-        trunk = under("opinion", self.state)
-        tensors = [self.state["background"], *(trunk[name] for name in sorted(trunk))]
-        return {"exaid": [self.heads, self.explainer], "state": digest(tensors)}
+        state = self._digest_of("background", "opinion")
+        return {"exaid": [self.heads, self.explainer], "state": state}
 
     def _examples(self, data: FitData) -> list[tuple[ImageSet, Examples]]:
         def predicted(images: ImageSet) -> Tensor:
@@ -117,22 +117,23 @@ class ExaidUnknown(FeatureDetector):
         return [(clean, correct), *((s, wrong_examples(predicted(s), s.labels)) for s in fooling)]
 
     def _explained(self, images: ImageSet, examples: Examples, cache: Cache) -> Arrays:
-        def compute() -> Arrays:
-            # Whole maps for every class of every image would not fit in memory as float32.
-            dtype = torch.bfloat16 if self.heads == "maps" else torch.float32
-            inputs = torch.empty(0)
-            for rows, batch in batches_with_progress(images[examples.rows], "explaining"):
-                classes = examples.classes[rows].to(self.classifier.device)
-                part = self._inputs(self.classifier.prepare(batch.pixels), classes)
-                if not rows.start:
-                    inputs = torch.empty(len(examples.rows), *part.shape[1:], dtype=dtype)
-                inputs[rows] = part
-            return {"inputs": inputs.flatten(0, 1)}
+        # Whole maps for every class of every image would not fit in memory as float32.
+        dtype = torch.bfloat16 if self.heads == "maps" else torch.float32
 
-        chosen = digest([examples.rows, examples.classes])
-        key = {**self.feature_inputs, "images": images.fingerprint, "examples": chosen}
+        def stage(rows: slice) -> Arrays:
+            batch, classes = images[examples.rows[rows]], examples.classes[rows]
+
+            def compute() -> Arrays:
+                prepared = self.classifier.prepare(batch.pixels)
+                return {"inputs": self._inputs(prepared, classes.to(prepared.device)).to(dtype)}
+
+            key = {**self.feature_inputs, "images": batch.fingerprint, "classes": digest([classes])}
+            return cache("explanations", key, compute)
+
+        with progress("explaining", count := len(examples.rows)) as counted:
+            found = joined(count, batch_size_for(images.pixels.shape), counted(stage))
         labels = {"classes": examples.classes.flatten(), "positive": examples.positive.flatten()}
-        return cache("explanations", key, compute) | labels
+        return {"inputs": found["inputs"].flatten(0, 1)} | labels
 
     def _inputs(self, images: Tensor, classes: Tensor) -> Tensor:
         """What the heads of classes (N, K) see, as (N, K, width)."""
@@ -140,6 +141,11 @@ class ExaidUnknown(FeatureDetector):
         if self.heads == "evidence":
             return self.opinion.evidence(images, classes, maps)
         copies = images[:, None].expand(-1, classes.shape[1], -1, -1, -1)
+        if maps is not None and images.requires_grad:
+            # For an adaptive attack: a map is a slope times the image's offset from a background.
+            forward = self.classifier.engine(images.shape).run(images.detach())
+            slopes = forward.gradients(F.one_hot(classes.T, self._classes).float()).transpose(0, 1)
+            maps = with_gradient_of(slopes * copies, maps)
         return (copies if maps is None else torch.cat([copies, maps], 2)).flatten(2)
 
     def _make_explainer(self, classifier: Classifier, background: Tensor) -> Explainer | None:
@@ -152,7 +158,11 @@ class ExaidUnknown(FeatureDetector):
         if self.heads == "evidence":
             return EvidenceHeads(3 if self.explain else 1, self._classes)
         _, channels, height, width = self.state["background"].shape
-        return MapHeads((channels * (2 if self.explain else 1), height, width), self._classes)
+        return MapHeads(
+            (channels * (2 if self.explain else 1), height, width),
+            self._classes,
+            0 if self.with_image else channels,
+        )
 
     def _restore(self, network: nn.Module, prefix: str) -> nn.Module:
         network.load_state_dict(under(prefix, self.state))
@@ -161,11 +171,13 @@ class ExaidUnknown(FeatureDetector):
 
 @dataclass(kw_only=True, eq=False)
 class ExaidFamiliar(ExaidUnknown):
+    """EXAID whose heads also learn to reject FGSM at 0.1."""
+
     adversarial_negatives: bool = True
 
 
 @dataclass(kw_only=True, eq=False)
 class SecondOpinion(ExaidUnknown):
-    """The same trunk, heads and examples, without the explanation."""
+    """A control: EXAID's trunk, heads and examples, without the explanation."""
 
     explainer: str = "none"

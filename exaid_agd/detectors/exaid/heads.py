@@ -23,12 +23,13 @@ class EvidenceHeads(nn.Module):
 class MapHeads(nn.Module):
     """The paper's small network, as one trunk with an output per class."""
 
-    def __init__(self, shape: tuple[int, ...], classes: int) -> None:
+    def __init__(self, shape: tuple[int, ...], classes: int, skipped_channels: int) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, self.skipped = shape, skipped_channels
+        channels = shape[0] - skipped_channels
         self.network = nn.Sequential(
-            nn.BatchNorm2d(shape[0]),  # Maps are far smaller than pixels.
-            conv_block(shape[0], 16),
+            nn.BatchNorm2d(channels),  # Maps are far smaller than pixels.
+            conv_block(channels, 16),
             nn.MaxPool2d(2, ceil_mode=True),
             conv_block(16, 32),
             nn.MaxPool2d(2, ceil_mode=True),
@@ -42,5 +43,5 @@ class MapHeads(nn.Module):
         )
 
     def forward(self, inputs: Tensor, classes: Tensor) -> Tensor:
-        logits: Tensor = self.network(inputs.unflatten(1, self.shape))
+        logits: Tensor = self.network(inputs.unflatten(1, self.shape)[:, self.skipped :])
         return logits.gather(1, classes[:, None])[:, 0]

@@ -9,7 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from exaid_agd.classifier.hardware import own_numerics
+from exaid_agd.classifier import Classifier
+from exaid_agd.data.cache import Arrays
+from exaid_agd.detectors.detector import FitData
 from exaid_agd.models.architectures import conv_block
 
 LONGEST_SIDE = 48
@@ -23,6 +25,16 @@ def shrink(images: Tensor) -> Tensor:
     if zoom >= 1:
         return images
     return F.interpolate(images, [max(1, round(s * zoom)) for s in images.shape[2:]], mode="area")
+
+
+def trained_opinion(classifier: Classifier, data: FitData, steps: int) -> Arrays:
+    """A stage of its own, since several detectors use the same one."""
+    from exaid_agd.detectors.exaid.training import train_opinion
+
+    inputs = {"images": data.reference.fingerprint, "steps": steps, "seed": data.seed}
+    return data.cache(
+        "trunk", inputs, lambda: train_opinion(classifier, data.reference, steps, data.seed)
+    )
 
 
 class Opinion(nn.Module):
@@ -52,23 +64,26 @@ class Opinion(nn.Module):
     def evidence(self, images: Tensor, classes: Tensor, explanations: Tensor | None) -> Tensor:
         """Log-odds of classes (N, K), from the whole image and, given explanations (N, K, C, H, W),
         from where each speaks for its class and against it. Shaped (N, K, 1) or (N, K, 3)."""
-        with own_numerics(images.device):
-            images = shrink(images)
-            maps = self._maps(images)
-            if self.mirror:
-                maps = (maps + self._maps(images.flip(3)).flip(3)) / 2
-            weights = [maps.new_ones(*classes.shape, *maps.shape[2:])]
-            if explanations is not None:
-                pooled = F.adaptive_avg_pool2d(explanations.sum(2), (maps.shape[2], maps.shape[3]))
-                weights += [pooled.relu(), (-pooled).relu()]
-            # The floor turns a side with no mass into a plain mean.
-            attention = torch.stack(weights, 2).flatten(3) + 1e-20
-            attention = attention / attention.sum(3, keepdim=True)
-            logits = self.readout(torch.einsum("nkwp,ncp->nkwc", attention, maps.flatten(2)))
-            index = classes[:, :, None, None].expand(*logits.shape[:3], 1)
-            rivals = logits.scatter(3, index, -torch.inf).logsumexp(3)
-            odds: Tensor = logits.gather(3, index)[..., 0] - rivals
-            return odds
+        maps = self._maps_of_both_sides(images)
+        weights = [maps.new_ones(*classes.shape, *maps.shape[2:])]
+        if explanations is not None:
+            pooled = F.adaptive_avg_pool2d(explanations.sum(2), (maps.shape[2], maps.shape[3]))
+            weights += [pooled.relu(), (-pooled).relu()]
+        # The floor turns a side with no mass into a plain mean.
+        attention = torch.stack(weights, 2).flatten(3) + 1e-20
+        attention = attention / attention.sum(3, keepdim=True)
+        logits = self.readout(torch.einsum("nkwp,ncp->nkwc", attention, maps.flatten(2)))
+        index = classes[:, :, None, None].expand(*logits.shape[:3], 1)
+        rivals = logits.scatter(3, index, -torch.inf).logsumexp(3)
+        return logits.gather(3, index)[..., 0] - rivals
+
+    def logits(self, images: Tensor) -> Tensor:
+        """For images of any size."""
+        return self.readout(self._maps_of_both_sides(images).mean((2, 3)))
+
+    def _maps_of_both_sides(self, images: Tensor) -> Tensor:
+        maps = self._maps(images := shrink(images))
+        return (maps + self._maps(images.flip(3)).flip(3)) / 2 if self.mirror else maps
 
     def _maps(self, images: Tensor) -> Tensor:
         maps: Tensor = self.trunk((4 * images - 2).contiguous(memory_format=torch.channels_last))

@@ -62,6 +62,7 @@ def train_opinion(classifier: Classifier, reference: ImageSet, steps: int, seed:
         epochs=min(OPINION_MOST_EPOCHS, math.ceil(steps * OPINION_BATCH / len(reference))),
         batch_size=OPINION_BATCH,
         learning_rate=0.2,
+        weight_decay=5e-4,
         label_smoothing=0.1,
         shift=0.0625,
         flip=mirror,

@@ -10,9 +10,21 @@ from exaid_agd.classifier import Classifier, Observed
 from exaid_agd.classifier.observed import outputs_of
 from exaid_agd.data.cache import Arrays, Cache, nested, under
 from exaid_agd.data.images import ImageSet, digest
-from exaid_agd.errors import require
+from exaid_agd.errors import TooFewReferences, require
 
 USUAL_COUNT = 5000
+
+
+def per_class(images: ImageSet) -> int:
+    """On average, over the classes that have any."""
+    return len(images) // len(images.labels.unique())
+
+
+def require_per_class(images: ImageSet, least: int, what: str) -> None:
+    if (found := per_class(images)) < least:
+        raise TooFewReferences(
+            f"{what} needs {least} reference images per class, and there are {found}."
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,15 @@ import torch
 from torch import Tensor
 
 from exaid_agd.data.cache import Arrays
+from exaid_agd.detectors.tools.filters import with_gradient_of
 from exaid_agd.errors import require
+
+SOFTNESS = 0.5  # Of a split's stand-in, as a share of the spread of that feature's thresholds.
 
 
 def fit_forest(features: Tensor, attacked: Tensor, trees: int, leaf_size: int, seed: int) -> Arrays:
     from sklearn.ensemble import RandomForestClassifier
 
-    require(features.isfinite().all(), "Some features are NaN, so the forest cannot be fitted.")
     model = RandomForestClassifier(
         trees,
         criterion="entropy",
@@ -59,7 +61,27 @@ class Forest:
         )
 
     def __call__(self, features: Tensor) -> Tensor:
-        features = features.cpu()
+        exact = self._walk(features.detach().cpu())
+        return (
+            with_gradient_of(self._soft(features.cpu()), exact) if features.requires_grad else exact
+        )
+
+    def _soft(self, features: Tensor) -> Tensor:
+        """The forest with a sigmoid for each split, worked out from the leaves up."""
+        inner = self.children[:, 0] != self.children[:, 1]
+        spread = torch.ones(len(inner))
+        for feature in self.feature[inner].unique():
+            splits = inner & (self.feature == feature)
+            spread[splits] = float(self.threshold[splits].std(correction=0).clamp(min=1e-3))
+        right = (
+            (features[:, self.feature] - self.threshold.float()) / (SOFTNESS * spread)
+        ).sigmoid()
+        values, level = self.probability.float().expand_as(right), self.roots
+        while len(level := self.children[level[inner[level]]].flatten()):
+            values = values[:, self.children[:, 0]].lerp(values[:, self.children[:, 1]], right)
+        return values[:, self.roots].mean(1)
+
+    def _walk(self, features: Tensor) -> Tensor:
         nodes = self.roots.expand(len(features), -1)
         while True:
             goes_right = features.gather(1, self.feature[nodes]) > self.threshold[nodes]

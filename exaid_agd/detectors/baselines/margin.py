@@ -18,7 +18,9 @@ from exaid_agd.errors import require
 
 @dataclass(kw_only=True, eq=False)
 class Margin(FeatureDetector):
-    """Scores |2 F(gap) - 1|, where F is a smooth distribution function of clean gaps."""
+    """How unusual the logit gap is: |2 F(gap) - 1|, for F the distribution of clean gaps."""
+
+    smooth = True
 
     def learn(self, classifier: Classifier, data: FitData) -> Arrays:
         gaps = margin(outputs_of(classifier, data.clean, data.cache)["logits"], data.clean.labels)
@@ -32,7 +34,7 @@ class Margin(FeatureDetector):
         clean, gap = self.state["gaps"], features[:, 0].cpu().double()
         # Linear between the clean gaps, and beyond them at their average slope, so nothing ties.
         inside = gap.clamp(clean[0], clean[-1])
-        upper = torch.searchsorted(clean, inside).clamp(1, len(clean) - 1)
+        upper = torch.searchsorted(clean, inside.detach()).clamp(1, len(clean) - 1)
         rank = upper - (clean[upper] - inside) / (clean[upper] - clean[upper - 1])
         share = rank / (len(clean) - 1) + (gap - inside) / (clean[-1] - clean[0])
         return (2 * share - 1).abs().float()

@@ -1,0 +1,3 @@
+# A control: a Gaussian blur.
+name: blur
+sigma: 0.5

@@ -1,0 +1,3 @@
+# Images that were attacked elsewhere, listed in a manifest.
+name: imported
+path: ???

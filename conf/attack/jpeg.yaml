@@ -1,0 +1,3 @@
+# A control: saving as JPEG.
+name: jpeg
+quality: 75

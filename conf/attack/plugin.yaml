@@ -1,0 +1,2 @@
+# Your own: attack=plugin attack.name=package.module:Class
+name: ???

@@ -1,0 +1,2 @@
+# Adaptive noise reduction, tuned on the fitting images.
+name: anr

@@ -1,0 +1,2 @@
+# Weighs several kinds of evidence that fail in different places.
+name: fused

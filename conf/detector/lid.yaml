@@ -1,0 +1,2 @@
+# Logistic regression over the stages' local intrinsic dimensionality.
+name: lid

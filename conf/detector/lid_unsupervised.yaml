@@ -1,0 +1,2 @@
+# How unusual the stages' local intrinsic dimensionality is.
+name: lid_unsupervised

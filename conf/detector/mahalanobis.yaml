@@ -1,0 +1,2 @@
+# Logistic regression over the stages' Mahalanobis distances.
+name: mahalanobis

@@ -1,0 +1,2 @@
+# The sum of the stages' Mahalanobis distances.
+name: mahalanobis_unsupervised

@@ -1,0 +1,2 @@
+# The softmax's change under one draw of Gaussian noise.
+name: rand1

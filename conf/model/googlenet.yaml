@@ -1,0 +1,2 @@
+# GoogLeNet for 32x32 images.
+name: googlenet

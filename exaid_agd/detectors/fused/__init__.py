@@ -1,0 +1,1 @@
+"""The detector that combines evidence that fails in different places."""

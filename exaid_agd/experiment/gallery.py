@@ -1,0 +1,37 @@
+"""A few of a job's attacked images, for the report: the two worst misses and a typical one."""
+
+import torch
+
+from exaid_agd.data.cache import Arrays
+from exaid_agd.data.images import to_bytes, to_float
+from exaid_agd.detectors.tools.references import References
+from exaid_agd.experiment.trial import Trial
+from exaid_agd.guard.fitting import SHOWN_REFERENCES
+from exaid_agd.guard.pictures import coloured, explainer_for
+
+BACKGROUND = 4
+COLUMNS = ("Clean", "Attacked", "Perturbation, scaled", "Explanation", "Prototype")
+
+
+def draw_gallery(trial: Trial, scored: Arrays) -> Arrays:
+    """One RGB "picture" with a row per example, and the examples' entries in `scored`."""
+    attempts, classifier = trial.attempts, trial.classifier
+    if not len(order := scored["score"].argsort(stable=True)):
+        return {}
+    chosen = order[sorted({0, min(1, len(order) - 1), len(order) // 2})]
+    clean = trial.test[attempts.rows[attempts.attacked.success][chosen]].images
+    attacked = attempts.attacked.successful[chosen].images
+    references = References.choose(classifier, trial.data.reference, SHOWN_REFERENCES, trial.cache)
+    observed = classifier.observe(attacked)
+    maps = explainer_for(classifier, references, BACKGROUND)(attacked, observed.predicted)
+    largest = (attacked - clean).abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-9)
+    panels = (
+        clean,
+        attacked,
+        0.5 + (attacked - clean) / (2 * largest),
+        torch.stack([coloured(each) for each in maps]),
+        to_float(references.pixels[references.nearest(observed)]),
+    )
+    rows = torch.cat([to_bytes(panel).expand(-1, 3, -1, -1) for panel in panels], 3)
+    examples = {name: column[chosen] for name, column in scored.items() if name != "kind"}
+    return {"picture": torch.cat(list(rows), 1), "size": largest.flatten()} | examples

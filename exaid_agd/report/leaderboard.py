@@ -1,0 +1,92 @@
+"""Detectors ranked by their worst cell, since the attacker picks the cell."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from exaid_agd.experiment.metrics import ADVERSARIAL
+from exaid_agd.report.grid import Cell, Grid, grouped
+from exaid_agd.report.table import Table, percent
+
+LEAST_SUCCESSES = 50
+
+
+@dataclass(frozen=True)
+class Standing:
+    detector: str
+    cells: Sequence[Cell]
+
+    def worst(self, metric: str) -> Cell:
+        return min(self.cells, key=lambda cell: cell[metric])
+
+    def mean(self, metric: str) -> float:
+        return statistics.fmean(cell[metric] for cell in self.cells)
+
+    @property
+    def always_caught(self) -> float:
+        """The share of source images on which every successful attack is flagged."""
+        results = (result for cell in self.cells for result in cell.scored)
+        shares = []
+        for group in grouped(results, lambda result: result.identity["seed"]).values():
+            scores = [result.scores for result in group]
+            attacked = np.concatenate([s.source[s.of(ADVERSARIAL)] for s in scores])
+            missed = np.concatenate([s.source[s.of(ADVERSARIAL) & ~s.flagged] for s in scores])
+            shares.append(1 - len(set(missed)) / len(set(attacked)))
+        return statistics.fmean(shares)
+
+
+def ranked_cells(grid: Grid) -> Grid:
+    """Oblivious attacks as submitted, against detectors that were not fitted on each anew."""
+    plain = grid.where(
+        lambda cell: (
+            cell.status == "ok"
+            and cell.job["threat"] == "oblivious"
+            and cell.job["fit_attack"] != "same"
+            and "attack.jpeg" not in cell.job["variant"]
+        )
+    )
+    ample = plain.where(lambda cell: cell["n_adversarial"] >= LEAST_SUCCESSES)
+    return ample if ample.cells else plain
+
+
+def standings(grid: Grid) -> list[Standing]:
+    """A detector that lacks a cell cannot be compared, and comes after those that have all."""
+    ranked = ranked_cells(grid)
+    found = [Standing(detector, ranked.of(detector)) for detector in ranked.detectors]
+    return sorted(
+        found, key=lambda s: (-len(s.cells), -s.worst("auroc")["auroc"], -s.mean("auroc"))
+    )
+
+
+def leaderboard(grid: Grid) -> Table:
+    ranked = ranked_cells(grid)
+    count = len(ranked.attacks)
+
+    def row(standing: Standing) -> list[str]:
+        worst, own = standing.worst("auroc"), len(standing.cells)
+        low, high = (percent(worst[f"auroc_{end}"], ".0f") for end in ("low", "high"))
+        return [
+            standing.detector + f" ({own} of {count} cells)" * (own < count),
+            f"{percent(worst['auroc'])} [{low}, {high}]",
+            worst.attack,
+            percent(standing.mean("auroc")),
+            percent(standing.worst("tpr")["tpr"]),
+            percent(standing.mean("tpr")),
+            percent(standing.always_caught),
+            percent(standing.mean("fpr")),
+            f"{standing.mean('ms_per_image'):.1f}",
+        ]
+
+    fewest = min((cell["n_adversarial"] for cell in ranked.cells.values()), default=math.nan)
+    note = (
+        f"In percent, over {count} attacks that ignore the detector, with at least {fewest:.0f} "
+        "successes each. Caught: at the calibrated threshold. Always: images on which every "
+        "successful attack is caught."
+    )
+    header = ["Detector", "Worst AUROC", "On", "Mean AUROC", "Worst caught", "Mean caught"]
+    header += ["Always caught", "False alarms", "ms per image"]
+    rows = list(map(row, standings(grid))) if count > 1 else []
+    return Table("leaderboard", "Leaderboard", note, header, rows)
