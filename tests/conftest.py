@@ -4,15 +4,15 @@ from pathlib import Path
 import hypothesis
 import pytest
 import torch
-import torch.nn.functional as F
 
 from exaid_agd import Classifier, Guard
-from exaid_agd.data.datasets import load_dataset
+from exaid_agd.data.datasets import load_dataset, load_digits
 from exaid_agd.data.decode import Preprocessing
 from exaid_agd.detectors import FitData
-from exaid_agd.models.architectures import resnet18, small
+from exaid_agd.detectors.checking import trained_on_digits
+from exaid_agd.models.architectures import resnet18
 from exaid_agd.models.weights import load_weights
-from exaid_agd.seeding import make_key, seeded
+from exaid_agd.seeding import make_key
 
 # Inherited by every process that a test starts.
 os.environ |= {
@@ -57,29 +57,19 @@ def cifar_resnet(shared):
 
 @pytest.fixture(scope="session")
 def all_digits():
-    source = load_dataset("digits", None, Preprocessing(8, 8, 1), Path()).source
-    return source.take(torch.arange(len(source)))
+    return load_digits()
 
 
 @pytest.fixture(scope="session")
-def digits(all_digits):
+def digits():
     """Images that `digits_network` never saw."""
-    return all_digits[300:]
+    return trained_on_digits()[1]
 
 
 @pytest.fixture(scope="session")
-def digits_network(all_digits):
+def digits_network():
     """About 90% accurate. It takes images normalised with mean 0.3 and std 0.4."""
-    train = all_digits[:300]
-    with seeded(0):
-        network = small(10, 1)
-        optimizer = torch.optim.Adam(network.parameters(), 0.01)
-        for _ in range(90):
-            batch = train[torch.randint(len(train), (32,))]
-            optimizer.zero_grad()
-            F.cross_entropy(network((batch.images - 0.3) / 0.4), batch.labels).backward()
-            optimizer.step()
-    return network.eval()
+    return trained_on_digits()[0]
 
 
 @pytest.fixture(scope="session")

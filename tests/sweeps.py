@@ -28,13 +28,20 @@ class Sweep:
 
     @property
     def scores(self):
-        return [(self.folder / row["folder"] / "scores.csv").read_text() for row in self.rows]
+        paths = (self.folder / row["folder"] / "scores.csv" for row in self.rows)
+        return [path.read_text() if path.exists() else "" for path in paths]
+
+
+def command_for(runs, *overrides, wandb="disabled"):
+    settings = ["scale=smoke", f"runs_dir='{runs}'", f"wandb.mode={wandb}"]
+    flags = [each for each in overrides if each.startswith("-")]
+    rest = [each for each in overrides if each not in flags]
+    return [sys.executable, "-m", "exaid_agd", *flags, *rest, *settings]
 
 
 def sweep(runs, *overrides, wandb="disabled", **options):
     before = set(runs.glob("sweeps/*/results.csv"))
-    settings = ["scale=smoke", f"runs_dir='{runs}'", f"wandb.mode={wandb}"]
-    command = [sys.executable, "-m", "exaid_agd", *overrides, *settings]
+    command = command_for(runs, *overrides, wandb=wandb)
     done = subprocess.run(
         command, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options
     )

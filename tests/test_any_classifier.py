@@ -2,6 +2,7 @@
 
 import io
 import json
+from functools import partial
 
 import pyarrow.parquet as pq
 import pytest
@@ -14,12 +15,14 @@ from exaid_agd import Classifier, Guard, InputError
 from exaid_agd.attacks import FGSM, PGD
 from exaid_agd.cli.main import main
 from exaid_agd.detectors import DETECTORS, make_detector
+from exaid_agd.detectors.fused import combiner
 from exaid_agd.guard import trials
 from exaid_agd.guard.pictures import Illustrator
 from exaid_agd.guard.steps import FitAttack, attack_correct
+from exaid_agd.models.architectures import ResNet20
 from exaid_agd.models.weights import load_weights
 from tests.folders import write_folder
-from tests.networks import EarlyExit, ResNet20, linear, settled
+from tests.networks import EarlyExit, linear, settled
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
@@ -50,6 +53,7 @@ MODELS = {
 
 @pytest.fixture
 def brief_trials(monkeypatch):
+    monkeypatch.setattr(combiner, "STEPS", 30)
     monkeypatch.setattr(trials, "ATTACKS", [FitAttack(FGSM())])
     monkeypatch.setattr(trials, "TIMED_IMAGES", 1)
 
@@ -61,11 +65,15 @@ def test_every_detector_guards_every_kind_of_model(model, name, tmp_path):
     build, shape = MODELS[model]
     network = build().eval()
     images = (torch.rand(54, *shape) + torch.rand(54, shape[0], 1, 1)).clamp(max=1)
-    brief = {} if name in ("agd", "margin") else {"trunk_steps": 1, "epochs": 1, "background": 2}
+    brief = {"trunk_steps": 1, "epochs": 1, "background": 2}
+    brief = {key: brief[key] for key in brief if hasattr(DETECTORS[name], key)}
     options = {"fpr": 0.2, "seed": 0, "fit_attack": FGSM(epsilon=0.9), "insist": True}
-    fitted = Guard.fit(
-        Classifier(network), images[:48], None, make_detector(name, **brief), **options
-    )
+    fit = partial(Guard.fit, Classifier(network), images[:48], None, make_detector(name, **brief))
+    if model == "a thousand classes" and name.startswith(("mahalanobis", "dknn")):
+        with pytest.raises(InputError, match="reference images per class"):
+            fit(**options)
+        return
+    fitted = fit(**options)
     fitted.save(tmp_path / "guard")
     guard = Guard.load(tmp_path / "guard", Classifier(network))
     with torch.inference_mode():
@@ -80,7 +88,15 @@ def test_every_detector_guards_every_kind_of_model(model, name, tmp_path):
 def test_the_third_party_resnet20(shared, cifar, tmp_path, capsys):
     weights = shared / "classifiers/resnet20-12fca82f.th"
     images = write_folder(tmp_path / "images", cifar(59000, 59150))
-    arguments = ["fit", "--model", "tests.networks:ResNet20", "--weights", weights, "--seed", 0]
+    arguments = [
+        "fit",
+        "--model",
+        "exaid_agd.models.architectures:ResNet20",
+        "--weights",
+        weights,
+        "--seed",
+        0,
+    ]
     arguments += ["--images", images, "--out", tmp_path / "guard", "--fpr", 0.2]
     assert main(list(map(str, arguments))) == 2
     assert "mean 0.485 0.456 0.406" in capsys.readouterr().err

@@ -17,7 +17,8 @@ from exaid_agd.classifier import conv_step, hardware
 from exaid_agd.classifier.conv_step import Conv
 from exaid_agd.classifier.engines import AutogradEngine, GraphEngine
 from exaid_agd.classifier.logits import loss_direction
-from tests.networks import Branching, EarlyExit, Residual, ResNet20, linear, settled
+from exaid_agd.models.architectures import ResNet20
+from tests.networks import Branching, EarlyExit, Residual, linear, settled
 
 SHAPE = (3, 32, 32)
 TRACED = {

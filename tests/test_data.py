@@ -98,6 +98,27 @@ def test_parquet(digits, tmp_path):
     assert dataset.source.take(rows).fingerprint == digits[rows].fingerprint
 
 
+def test_parquet_rows_are_found_across_files_and_groups(digits, tmp_path):
+    cells = []
+    for pixels in digits.pixels[:400]:
+        Image.fromarray(pixels[0].numpy()).save(buffer := io.BytesIO(), "PNG")
+        cells.append({"bytes": buffer.getvalue()})
+    cells[7] = {"bytes": b"never asked for"}
+    table = pa.table({"image": cells, "label": digits.labels[:400].numpy()})
+    for part in (0, 1):
+        pq.write_table(table.slice(200 * part, 200), tmp_path / f"train-{part}.parquet", 150)
+    source = load_dataset("folder", tmp_path, GREY, tmp_path).source
+    rows = torch.tensor([399, 0, 64, 149, 150, 200, 63, 64, 351])
+    assert source.take(rows).fingerprint == digits[rows].fingerprint
+
+
+def test_imagenet_folders_keep_the_models_class_numbers(digits, tmp_path):
+    for name in ("n01443537", "n15075141"):  # The second class, and the last.
+        write_folder(tmp_path / name, digits[:2], flat=True)
+    labels = load_dataset("imagenet", tmp_path, GREY, tmp_path).source.labels
+    assert labels.tolist() == [1, 1, 999, 999]
+
+
 def test_a_torchvision_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(torchvision.datasets.SVHN, "_check_integrity", lambda self: True)
     pixels = np.random.default_rng(0).integers(256, size=(32, 32, 3, 4), dtype=np.uint8)

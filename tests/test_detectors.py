@@ -1,14 +1,13 @@
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import torch
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.metrics import roc_auc_score
 
 from exaid_agd import Classifier, InputError
-from exaid_agd.attacks import FGSM, PGD
-from exaid_agd.detectors import DETECTORS, make_detector
+from exaid_agd.attacks import FGSM, PGD, AdaptiveOrthogonal, Opponent, run_attack
+from exaid_agd.detectors import DETECTORS, ContractError, Detector, check_detector, make_detector
 from exaid_agd.detectors.exaid.examples import correct_examples, wrong_examples
 from exaid_agd.detectors.exaid.opinion import Opinion
 from exaid_agd.detectors.tools.forest import Forest, fit_forest
@@ -19,42 +18,91 @@ from tests.literal_agd import LiteralAgd
 PLAN = [FitAttack(FGSM(epsilon=0.1))]
 QUICK = {"trunk_steps": 40}
 CASES = {
-    "agd": ("agd", {}),
+    name: (name, QUICK if hasattr(DETECTORS[name], "trunk_steps") else {}) for name in DETECTORS
+}
+CASES |= {
     "agd paper": ("agd", {"preset": "paper"}),
-    "exaid_unknown": ("exaid_unknown", QUICK),
-    "exaid_familiar": ("exaid_familiar", QUICK),
-    "exaid_familiar paper": ("exaid_familiar", {"preset": "paper", "background": 3, "epochs": 4}),
-    "second_opinion": ("second_opinion", QUICK),
-    "margin": ("margin", {}),
+    "exaid paper": ("exaid_familiar", {"preset": "paper", "background": 3, "epochs": 4}),
+    "fused with the papers'": ("fused", {"besides": ["agd", "exaid"], **QUICK}),
 }
 
 
-@pytest.fixture(scope="module", params=CASES)
-def fitted(request, classifier, fit_data):
-    name, settings = CASES[request.param]
-    return fit_detector(make_detector(name, **settings), classifier, fit_data, PLAN)
+@pytest.mark.parametrize("case", CASES)
+def test_every_detector_meets_the_contract(case):
+    name, settings = CASES[case]
+    check_detector(make_detector(name, **settings))
 
 
-def test_every_detector_has_a_case():
-    assert {name for name, _ in CASES.values()} == set(DETECTORS)
-
-
-def test_every_detector_meets_the_contract(fitted, classifier, digits):
-    clean = digits[500:650]
-    rows, attacked = attack_correct(classifier, FGSM(epsilon=0.2, stop="first"), clean, 0)
-    images = torch.cat([clean.pixels[rows], attacked.successful.pixels])
-    state = torch.get_rng_state()
+@pytest.mark.parametrize("case", CASES)
+def test_a_surrogate_has_the_scores_value_and_leads_downhill(case, classifier, fit_data, digits):
+    name, settings = CASES[case]
+    fitted = fit_detector(make_detector(name, **settings), classifier, fit_data, PLAN)
+    rows, attacked = attack_correct(classifier, PGD(epsilon=0.2, stop="first"), digits[500:532], 0)
+    state, images = torch.get_rng_state(), attacked.successful.images.requires_grad_()
     scores = fitted.score(images)
+    assert (fitted.surrogate(images) - scores).abs().median() <= 0.01 * scores.std() + 1e-6
     assert torch.equal(state, torch.get_rng_state())
-    assert roc_auc_score(torch.arange(len(images)) >= len(rows), scores) > 0.65
 
-    with torch.inference_mode():
-        alone = torch.cat([fitted.score(image[None] / 255) for image in images[:8]])
-        assert fitted.score(images[:0]).shape == (0,)
-    torch.testing.assert_close(alone, scores[:8], atol=1e-3, rtol=1e-3)
+    def attacked_with(sign):
+        opponent = Opponent("", lambda images: sign * fitted.surrogate(images), None)
+        attack = AdaptiveOrthogonal(epsilon=0.2, steps=8, opponent=opponent)
+        return run_attack(classifier, attack, digits[500:532][rows]).successful.pixels
 
-    restored = type(fitted)(**fitted.settings).load(classifier, dict(fitted.state))
-    torch.testing.assert_close(restored.score(images), scores)
+    hidden, exposed = (fitted.score(attacked_with(sign)) for sign in (1, -1))
+    assert (hidden[:, None] - exposed).sign().mean() < -0.4
+
+
+@dataclass(kw_only=True, eq=False)
+class Faulty(Detector):
+    fault: str
+
+    def learn(self, classifier, data):
+        if self.fault == "classifier":
+            classifier.plain.requires_grad_(True)
+        if self.fault == "rebuilt":
+            self.forgotten = True
+        return {}
+
+    def score(self, images):
+        scores = -self.classifier.logits(images).softmax(1).amax(1)
+        if self.fault == "rebuilt":
+            assert self.forgotten
+        if self.fault == "changed the images":
+            images[:, 0, 0, 0] = 1
+        return {
+            "higher": scores.new_zeros(len(scores)),
+            "shaped": scores[:, None],
+            "batch": scores - scores.mean(),
+            "NaN": scores.log(),
+        }.get(self.fault, scores)
+
+    def surrogate(self, images):
+        return self.score(images) if self.fault == "gradient" else super().surrogate(images)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ["higher", "shaped", "batch", "NaN", "rebuilt", "changed the images", "gradient", "classifier"],
+)
+def test_the_check_names_each_fault(fault):
+    check_detector(Faulty(fault="none"))
+    with pytest.raises(ContractError, match=fault):
+        check_detector(Faulty(fault=fault))
+
+
+def test_an_ablation_of_agd_keeps_the_features_that_it_names(classifier, fit_data, digits):
+    def mean_of(**settings):
+        detector = make_detector("agd", "paper", combiner="mean", **settings)
+        return fit_detector(detector, classifier, fit_data, PLAN)
+
+    whole = {"top_k": 3, "step": [0.001, 0.01], "layers": ["stage1", "logits"], "perturbations": 2}
+    sliced = mean_of(**whole, only={"rank": [1, 2], "step": 0.01, "layer": "logits", "copy": 1})
+    direct, images = mean_of(top_k=2, step=0.01, layers=["logits"]), digits.pixels[500:520]
+    torch.testing.assert_close(sliced.score(images), direct.score(images))
+    assert sliced.feature_inputs == mean_of(**whole).feature_inputs
+    # Only beta is the same whatever the noise.
+    betas = (mean_of(mu=mu, only={"cosine": "beta"}).score(images) for mu in (1, 30))
+    torch.testing.assert_close(*betas)
 
 
 @pytest.mark.parametrize("settings", [{"preset": "paper"}, {"perturbations": 2, "top_k": 2}])
@@ -185,11 +233,13 @@ def test_larger_budgets_are_tried_only_while_successes_are_few(classifier, fit_d
 @pytest.mark.parametrize(
     ("name", "settings", "cause"),
     [
-        ("agdd", {}, "Valid values: agd, exaid_unknown"),
+        ("agdd", {}, "Valid values: fused, agd"),
         ("agd", {"muu": 3}, "Valid values: top_k, mu"),
         ("agd", {"preset": "best"}, "Valid values: default, paper"),
         ("agd", {"top_k": 0}, "top_k must be"),
         ("exaid_unknown", {"explainer": "lime"}, "deepshap"),
+        ("agd", {"only": {"rank": 5}}, "Valid values: 1, 2, 3, 4"),
+        ("fused", {"without": "luck"}, "Valid values: confidence, median"),
         ("pathlib:Path", {}, "not a subclass"),
     ],
 )

@@ -8,7 +8,8 @@ from torch import nn
 
 from exaid_agd import Classifier, InputError
 from exaid_agd.explain import EXPLAINERS, DeepShap, UnsupportedOperation
-from tests.networks import Branching, Residual, ResNet20, linear, settled, with_own_relus
+from exaid_agd.models.architectures import ResNet20
+from tests.networks import Branching, Residual, linear, settled, with_own_relus
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:captum")
 

@@ -23,7 +23,12 @@ def saved(guard, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [("agd", {"top_k": 2}), ("exaid_unknown", {"trunk_steps": 4}), ("margin", {})],
+    [
+        ("agd", {"top_k": 2}),
+        ("fused", {"without": "flip", "trunk_steps": 4}),
+        ("exaid_unknown", {"trunk_steps": 4}),
+        ("margin", {}),
+    ],
 )
 def test_a_saved_guard_is_the_same_guard(
     name, settings, classifier, digits_network, digits, tmp_path
@@ -34,7 +39,9 @@ def test_a_saved_guard_is_the_same_guard(
     fitted.save(tmp_path / "guard")
     same = Classifier(nn.Sequential(digits_network), [0.3], [0.4], precision="float32")
     loaded = Guard.load(str(tmp_path / "guard"), same)
-    torch.testing.assert_close(*(vars(each(digits.pixels[600:700])) for each in (loaded, fitted)))
+    first, second = (vars(each(digits.pixels[600:700])).copy() for each in (loaded, fitted))
+    assert first.pop("evidence") == second.pop("evidence")
+    torch.testing.assert_close(first, second)
     assert loaded.card == fitted.card
 
 

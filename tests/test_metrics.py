@@ -15,7 +15,7 @@ def make_scores(count=200, shift=1.0, seed=0, fooled=0.5):
     mistaken = adversarial | wrong[source]
     score = (random.normal(size=len(source)) + shift * mistaken).round(1)
     kind = np.where(adversarial, "adversarial", "clean")
-    return Scores(kind, source, source % 3, (source + mistaken) % 3, score, score > 1.5)
+    return Scores(kind, source, source % 3, (source + mistaken) % 3, score, score > 1.5, ~mistaken)
 
 
 @pytest.mark.parametrize("shift", [1.0, -1.0])

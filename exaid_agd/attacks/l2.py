@@ -104,7 +104,9 @@ class Boundary(MinimalAttack):
         rows, starts = self._starts(classifier, images, classes)
         candidates = images.clone()
         if len(rows):
-            candidates[rows] = foolbox.attacks.BoundaryAttack(steps=self.steps).run(
+            # At foolbox's own pace, the step sizes would adapt only a few times in 2,000 steps.
+            attack = foolbox.attacks.BoundaryAttack(steps=self.steps, update_stats_every_k=2)
+            candidates[rows] = attack.run(
                 _for_foolbox(classifier.exact, images),
                 images[rows],
                 classes[rows],

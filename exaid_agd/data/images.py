@@ -26,7 +26,9 @@ def batch_size_for(shape: Sequence[int]) -> int:
 
 
 def raw_bytes(tensor: Tensor) -> memoryview:
-    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+    # A single element counts as contiguous whatever its stride, which `view` then refuses.
+    flat = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
+    return flat.view(torch.uint8).numpy().data
 
 
 def digest(tensors: Iterable[Tensor]) -> str:

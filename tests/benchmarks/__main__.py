@@ -9,6 +9,7 @@ import torch
 from tabulate import tabulate
 
 from tests.benchmarks import peers
+from tests.benchmarks.baselines import baselines
 from tests.benchmarks.guards import guards
 from tests.benchmarks.precision import precision
 from tests.benchmarks.racing import DEVICE, PRECISIONS, matmul_flops
@@ -17,7 +18,9 @@ from tests.benchmarks.sweeps import sweeps
 from tests.benchmarks.training import accuracy, training
 
 PER_NETWORK = {suite.__name__: suite for suite in (peers.deepshap, peers.agd, peers.pgd, peers.cw)}
-OTHERS = {suite.__name__: suite for suite in (training, precision, sweeps, guards, accuracy)}
+OTHERS = {
+    suite.__name__: suite for suite in (baselines, training, precision, sweeps, guards, accuracy)
+}
 USUAL = [name for name in PER_NETWORK | OTHERS if name != "accuracy"]
 
 

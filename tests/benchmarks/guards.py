@@ -23,7 +23,7 @@ def guards():
 
 def _guards(scratch):
     images = write_folder(scratch / "fit", cifar(20000, 25000))
-    for detector in ("exaid_unknown", "agd"):
+    for detector in ("fused", "exaid_unknown", "agd"):
         fit = watch(
             *(
                 COMMAND,
@@ -42,37 +42,38 @@ def _guards(scratch):
         figures = f"{fit.seconds / 60:.1f} min, {fit.megabytes:.0f} MB"
         yield measure(f"fit on 5,000 images, {detector}", figures, "10 min")
 
-    def scan(path):
-        return watch(COMMAND, "scan", scratch / "agd", path, *MODEL, "--json", codes=(0, 1))
-
     few, many = cifar(25000, 26000), cifar(25000, 35000)
-    small = scan(write_folder(scratch / "few", few, flat=True))
-    guard = Guard.load(scratch / "agd", cifar_resnet18().classifier("auto"))
-    verdicts = []
-    python = len(few) / seconds_for(lambda: verdicts.append(guard(few.pixels)))
-    command = (len(few) - 1) / (small.stamps[-1] - small.stamps[0])
-    yield measure(
-        "scan's rate over Python's",
-        f"{command:.1f} / {python:.1f} per s = {command / python:.0%}",
-        "90%",
-    )
-
-    large = scan(write_folder(scratch / "many", many, flat=True))
-    growth = large.megabytes / small.megabytes - 1
-    figures = f"{small.megabytes:.0f} MB, {large.megabytes:.0f} MB ({growth:+.1%})"
-    yield measure("scan's peak memory, 1,000 and 10,000 files", figures, "10%")
-    yield measure("scan's rate over 10,000 files", f"{len(many) / large.seconds:.1f} per s")
-    flagged = sum('"flagged": true' in line for line in large.lines) / len(many)
-    yield measure("False alarms on those 10,000", f"{flagged:.2%}", "5% on average")
-
-    one = min((scratch / "few").iterdir())
-    first = statistics.median(scan(one).stamps[0] for _ in range(5))
-    yield measure("First verdict", f"{first:.2f} s", "3 s")
+    folders = [write_folder(scratch / str(len(each)), each, flat=True) for each in (few, many)]
+    for detector in ("fused", "agd"):
+        for row in _scans(scratch / detector, few, *folders):
+            yield row | {"Measure": f"{detector}: {row['Measure']}"}
     usage = statistics.median(watch(COMMAND, "--help").seconds for _ in range(5))
     yield measure("--help", f"{usage:.2f} s", "0.5 s")
 
+
+def _scans(path, few, small_folder, large_folder):
+    def scan(files):
+        return watch(COMMAND, "scan", path, files, *MODEL, "--json", codes=(0, 1))
+
+    small = scan(small_folder)
+    guard, verdicts = Guard.load(path, cifar_resnet18().classifier("auto")), []
+    python = len(few) / seconds_for(lambda: verdicts.append(guard(few.pixels)))
+    command = (len(few) - 1) / (small.stamps[-1] - small.stamps[0])
+    figures = f"{command:.1f} / {python:.1f} per s = {command / python:.0%}"
+    yield measure("scan's rate over Python's", figures, "90%")
+
+    large = scan(large_folder)
+    growth = large.megabytes / small.megabytes - 1
+    figures = f"{small.megabytes:.0f} MB, {large.megabytes:.0f} MB ({growth:+.1%})"
+    yield measure("scan's peak memory, 1,000 and 10,000 files", figures, "10%")
+    flagged = statistics.fmean('"flagged": true' in line for line in large.lines)
+    yield measure("false alarms on those 10,000", f"{flagged:.2%}", "5% on average")
+
+    first = statistics.median(scan(min(small_folder.iterdir())).stamps[0] for _ in range(5))
+    yield measure("first verdict", f"{first:.2f} s", "3 s")
+
     if len(PRECISIONS) > 1:
-        exact = Guard.load(scratch / "agd", cifar_resnet18().classifier("float32"))
+        exact = Guard.load(path, cifar_resnet18().classifier("float32"))
         rates = torch.stack([verdicts[0].flagged, exact(few.pixels).flagged]).double().mean(1)
         figures = "{:.1%} in bfloat16, {:.1%} in float32".format(*rates)
-        yield measure("False alarms on 1,000 images, fitted in bfloat16", figures, "the same")
+        yield measure("false alarms on 1,000 images, fitted in bfloat16", figures, "the same")

@@ -16,10 +16,9 @@ from exaid_agd.classifier.normalize import Normalized
 from exaid_agd.data.datasets import load_dataset
 from exaid_agd.data.decode import Preprocessing
 from exaid_agd.data.images import ImageSet
-from exaid_agd.models.architectures import resnet18
+from exaid_agd.models.architectures import ResNet20, resnet18
 from exaid_agd.models.weights import load_weights
 from tests.benchmarks.racing import DEVICE
-from tests.networks import ResNet20
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 

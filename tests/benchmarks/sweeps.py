@@ -9,7 +9,7 @@ from pathlib import Path
 
 import hydra
 
-from exaid_agd.cli.experiments import CONF
+from exaid_agd.cli.catalogue import CONF
 from exaid_agd.cli.sweeper import plain_config
 from exaid_agd.experiment.run import run_job
 from tests.benchmarks.processes import measure, watch
@@ -39,7 +39,7 @@ def seconds_in_process(runs, factor):
         configs = [plain_config(hydra.compose("config", overrides)) for overrides in jobs]
     start = time.perf_counter()
     for config in configs:
-        run_job(config, [], Path(runs) / "job")
+        run_job(config, Path(runs) / "job")
     return time.perf_counter() - start
 
 

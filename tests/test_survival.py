@@ -1,0 +1,80 @@
+"""Sweeps that are killed, reordered or out of space."""
+
+import resource
+import subprocess
+import time
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from exaid_agd.attacks import PGD, run_attack
+from exaid_agd.experiment.store import Store
+from tests.sweeps import command_for, sweep
+
+GRID = ("-m", "detector=fused,agd", "attack=pgd,square", "noise=0.2")
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return sweep(tmp_path_factory.mktemp("unbroken"), *GRID)
+
+
+def test_a_killed_sweep_resumes_with_the_same_results(unbroken, tmp_path):
+    def finished():
+        return {f"{p.parent.name}/{p.stem}" for p in tmp_path.glob("cache/*/*.safetensors")}
+
+    for pattern, count in (
+        ("classifier/*.ckpt", 1),
+        ("attack/*.safetensors", 4),
+        ("detector/*s", 1),
+    ):
+        with subprocess.Popen(command_for(tmp_path, *GRID), stdout=subprocess.DEVNULL) as process:
+            while len(list(tmp_path.glob(f"cache/{pattern}"))) < count and process.poll() is None:
+                time.sleep(0.002)
+            process.kill()
+        assert process.returncode == -9
+    done_before, resumed = finished(), sweep(tmp_path, *GRID)
+    assert resumed.scores == unbroken.scores
+    assert set(resumed.computed) == set(unbroken.computed) - done_before
+
+
+def test_the_order_of_jobs_changes_nothing_and_the_console_stays_quiet(unbroken, tmp_path):
+    other = sweep(tmp_path, "-m", "detector=agd,fused", "attack=square,pgd", "noise=0.2")
+    assert other.scores[::-1] == unbroken.scores
+    assert other.done.stderr == ""
+    assert all("Lightning" not in line and "GPU" not in line for line in other.done.stdout.split())
+
+
+def test_a_long_attack_resumes_part_way(classifier, digits, tmp_path, monkeypatch):
+    monkeypatch.setattr(classifier.engine(digits.pixels.shape), "rows", 10)
+    batches = []
+
+    @dataclass(frozen=True, kw_only=True)
+    class Interrupted(PGD):
+        def perturb(self, classifier, images, classes):
+            batches.append(len(images))
+            if len(batches) == 3:
+                raise KeyboardInterrupt
+            return super().perturb(classifier, images, classes)
+
+    with pytest.raises(KeyboardInterrupt):
+        run_attack(classifier, Interrupted(), digits[:35], cache=Store(tmp_path))
+    resumed = run_attack(classifier, Interrupted(), digits[:35], cache=Store(tmp_path))
+    assert batches == [10, 10, 10, 10, 5]
+    assert torch.equal(
+        resumed.images.pixels, run_attack(classifier, PGD(), digits[:35]).images.pixels
+    )
+
+
+def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written(tmp_path):
+    def nearly_full():  # Writes then fail part-way, as they do without space.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    failed = sweep(tmp_path, "detector=margin", preexec_fn=nearly_full)
+    output = failed.done.stdout + failed.done.stderr
+    assert failed.done.returncode == 1
+    assert "Cannot write to the cache" in output
+    assert "File too large" in output
+    assert "Traceback" not in output
+    assert {path.suffix for path in tmp_path.glob("cache/*/*")} == {".lock"}
