@@ -49,7 +49,10 @@ def source_digest(module_name: str) -> str:
     """
     if module_name.partition(".")[0] == __package__:
         return ""
-    libraries = [Path(__file__).parent, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+    libraries = [
+        str(Path(__file__).parent),
+        *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+    ]
     sources: dict[str, bytes] = {}
     waiting: list[Any] = [sys.modules[module_name]]
     while waiting:

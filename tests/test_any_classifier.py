@@ -12,8 +12,9 @@ import transformers
 from PIL import Image
 
 from exaid_agd import Classifier, Guard, InputError
-from exaid_agd.attacks import FGSM, PGD
+from exaid_agd.attacks import FGSM, PGD, AdaptiveJoint
 from exaid_agd.cli.main import main
+from exaid_agd.data.images import ImageSet
 from exaid_agd.detectors import DETECTORS, make_detector
 from exaid_agd.detectors.fused import combiner
 from exaid_agd.guard import trials
@@ -82,6 +83,11 @@ def test_every_detector_guards_every_kind_of_model(model, name, tmp_path):
     assert verdict.label.tolist() == [getattr(o, "logits", o).argmax() for o in outputs]
     torch.testing.assert_close(verdict.score, fitted(images[48:]).score)
     assert Image.open(Illustrator(guard, tmp_path).draw("a.png", images[50])).width == 800
+    attack = AdaptiveJoint(epsilon=0.9, steps=2, opponent=guard.opponent())
+    rows, attacked = attack_correct(
+        guard.classifier, attack, ImageSet(images[48:], verdict.label), 0
+    )
+    assert torch.equal(attacked.success, guard(attacked.images.pixels).label != verdict.label[rows])
 
 
 @pytest.mark.usefixtures("brief_trials")

@@ -23,7 +23,10 @@ CASES = {
 CASES |= {
     "agd paper": ("agd", {"preset": "paper"}),
     "exaid paper": ("exaid_familiar", {"preset": "paper", "background": 3, "epochs": 4}),
-    "fused with the papers'": ("fused", {"besides": ["agd", "exaid"], **QUICK}),
+    "fused with the papers'": (
+        "fused",
+        {"besides": ["flip", "neighbours", "agd", "exaid"], **QUICK},
+    ),
 }
 
 

@@ -25,7 +25,7 @@ def saved(guard, tmp_path):
     ("name", "settings"),
     [
         ("agd", {"top_k": 2}),
-        ("fused", {"without": "flip", "trunk_steps": 4}),
+        ("fused", {"besides": "neighbours", "trunk_steps": 4}),
         ("exaid_unknown", {"trunk_steps": 4}),
         ("margin", {}),
     ],

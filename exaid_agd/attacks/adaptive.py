@@ -54,6 +54,11 @@ class AdaptiveAttack(BudgetedAttack):
         """Where to go, per image. `fooling` is the gradient of the cross-entropy, scaled so that
         it cannot underflow, and `hiding` is minus that of the detector's stand-in."""
 
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether `direction` heeds the detector before the classifier is fooled."""
+        return True
+
     def perturb(self, classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
         if (opponent := self.opponent) is None:
             raise InputError(
@@ -69,22 +74,19 @@ class AdaptiveAttack(BudgetedAttack):
             # Rounding comes first, so that each iterate is judged as it would be submitted.
             current = project(images[left], change[left], self.epsilon, self.rounded)
             forward = engine.run(current)
-            scores = opponent.surrogate(leaf := current.clone().requires_grad_())
-            (suspicion,) = torch.autograd.grad(scores.sum(), leaf)
             lead = self.lead(forward.logits, classes[left])
-            better = (lead > SAFE_MARGIN) & (scores < lowest[left])
-            best[left[better]], lowest[left[better]] = (
-                current[better],
-                scores.detach()[better].float(),
-            )
+            fooled = lead > SAFE_MARGIN
+            scores, suspicion = _stand_in(opponent, current, fooled | self.looks_ahead)
+            better = fooled & (scores < lowest[left])
+            best[left[better]], lowest[left[better]] = current[better], scores[better]
 
             weights = loss_direction(forward.logits, classes[left])
             if self.rival:
                 weights = -loss_direction(forward.logits, aims[left])
                 lead = -self.lead(forward.logits, aims[left])
             wanted = self.direction(
-                forward.gradients(weights[None]).view(len(left), -1),
-                -suspicion.nan_to_num(0).flatten(1),
+                forward.gradients(weights[None])[0].flatten(1),
+                -suspicion.flatten(1),
                 lead[:, None],
             )
             velocity[left] = self.momentum * velocity[left] + _unit(wanted).view_as(current)
@@ -130,15 +132,27 @@ class AdaptiveOrthogonal(AdaptiveAttack):
         super().__post_init__()
         require_choice("projection", self.projection, ("opposing", "always", "never"))
 
+    @property
+    def looks_ahead(self) -> bool:
+        return self.projection == "always"
+
     def direction(self, fooling: Tensor, hiding: Tensor, lead: Tensor) -> Tensor:
         fooled = lead > SMALL_LEAD
         wanted, other = _unit(hiding.where(fooled, fooling)), _unit(fooling.where(fooled, hiding))
         along = (wanted * other).sum(1, keepdim=True)
         if self.projection == "never":
             return wanted
-        # Until the label changes, the detector is judging the true class: protect nothing yet.
-        removed = along if self.projection == "always" else along.clamp(max=0) * fooled
-        return wanted - removed * other
+        return wanted - (along if self.projection == "always" else along.clamp(max=0)) * other
+
+
+def _stand_in(opponent: Opponent, images: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Its scores and their gradients for `rows`, and zeros for the others."""
+    scores, gradients = images.new_zeros(len(images)), torch.zeros_like(images)
+    if rows.any():
+        found = opponent.surrogate(leaf := images[rows].requires_grad_())
+        gradients[rows] = torch.autograd.grad(found.sum(), leaf)[0].nan_to_num(0)
+        scores[rows] = found.detach().float()
+    return scores, gradients
 
 
 def _unit(vectors: Tensor) -> Tensor:

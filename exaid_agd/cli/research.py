@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from itertools import groupby
+from typing import Any
 
 from tabulate import tabulate
 
@@ -27,7 +28,7 @@ def cache(options: Namespace) -> int:
         removed = housekeeping.prune(entries, options.days, options.stage)
         print(f"Removed {len(removed)} entries, of {sum(e.size for e in removed) / 1e6:.1f} MB.\n")
         entries = housekeeping.list_entries(options.folder)
-    rows = []
+    rows: list[list[Any]] = []
     for stage, group in groupby(sorted(entries, key=lambda e: e.stage), lambda e: e.stage):
         sizes, idle = zip(*((entry.size, entry.idle_days) for entry in group), strict=True)
         rows.append([printable(stage), len(sizes), sum(sizes) / 1e6, max(idle)])

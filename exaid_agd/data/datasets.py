@@ -99,8 +99,8 @@ def _folders(path: Path, preprocessing: Preprocessing, is_imagenet: bool) -> Dat
     """Class folders, directly or under `train` and one of `test` and `val`."""
     roots = [path]
     if (path / "train").is_dir():
-        parts = ("train", "val", "test") if is_imagenet else ("train", "test", "val")
-        roots = [path / part for part in parts if (path / part).is_dir()][:2]
+        order = ("train", "val", "test") if is_imagenet else ("train", "test", "val")
+        roots = [path / part for part in order if (path / part).is_dir()][:2]
     listed = []
     for root in roots:
         files = image_files(root)

@@ -26,6 +26,7 @@ from exaid_agd.seeding import seeded
 
 REPORTED_RESUBMISSIONS = (1, 10, 100)
 REDRAWN_IMAGES = 5
+OTHERS = "other_stand_ins"
 
 
 def best_of(
@@ -42,7 +43,9 @@ def best_of(
     lowest, won = torch.full((len(source),), torch.inf), torch.zeros(len(source), dtype=torch.bool)
     shares = {}
     for group, each in _repertoire(attack, others):
-        rows = (~won).nonzero()[:, 0]
+        # An image that attacks on the classifier alone cannot move is beyond those that heed both.
+        heeds_both = isinstance(each, AdaptiveAttack) and (each.looks_ahead or group == OTHERS)
+        rows = (~won & (lowest.isfinite() | (not heeds_both))).nonzero()[:, 0]
         result = run_attack(defence.detector.classifier, each, source[rows], seed, cache)
         rows, found = rows[result.success], result.successful
         if len(rows):
@@ -63,14 +66,16 @@ def _repertoire(attack: AdaptiveAttack, others: Sequence[Opponent]) -> Iterator[
             yield from (
                 ("oblivious", kind(epsilon=budget, rounded=rounded)) for kind in (FGSM, PGD)
             )
-    yield "first_adaptive", replace(attack, settle=True)
     shared = {key: getattr(attack, key) for key in ("epsilon", "rounded", "steps", "opponent")}
     usual = AdaptiveOrthogonal(settle=True, **shared)
-    yield "variants", replace(usual, rival=2)
-    yield "variants", replace(usual, projection="always")
-    yield "variants", AdaptiveJoint(settle=True, **shared)
+    yield "first_adaptive", usual
+    variants = [
+        *(replace(usual, rival=2), replace(usual, projection="always")),
+        *(AdaptiveJoint(settle=True, **shared), replace(attack, settle=True)),
+    ]
+    yield from (("variants", each) for each in dict.fromkeys(variants) if each != usual)
     for other in others:
-        yield "other_stand_ins", replace(usual, opponent=other)
+        yield OTHERS, replace(usual, opponent=other)
 
 
 def resubmit(

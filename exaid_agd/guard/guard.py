@@ -115,9 +115,11 @@ class Guard:
             judged = self._judge(pixels[rows])
             label[rows], scored.scores[rows], scored.ties[rows], evidence[rows] = judged
         p_value, flagged = contents.calibration.p_values(scored), contents.calibration.flags(scored)
-        columns = (column.to(pixels.device) for column in (label, scored.scores, p_value, flagged))
+        there = pixels.device
         raised = [name * flag for name, flag in zip(evidence, flagged.tolist(), strict=True)]
-        return Verdict(*columns, evidence=raised)  # type: ignore[misc]
+        return Verdict(
+            label.to(there), scored.scores.to(there), p_value.to(there), flagged.to(there), raised
+        )
 
     def _judge(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, list[str]]:
         with own_numerics(self.classifier.device):

@@ -85,7 +85,7 @@ def varying(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 def distinguishing_settings(results: Sequence[Result]) -> dict[str, list[str]]:
     """By setting, what tells it from the others on the same dataset and model."""
-    found = {}
+    found: dict[str, list[str]] = {}
     for group in grouped(results, _subject).values():
         settings = {setting_key(result): result.setting for result in group}
         found |= dict(zip(settings, map(as_overrides, varying([*settings.values()])), strict=True))
@@ -134,7 +134,7 @@ def _grid(title: str, results: Sequence[Result]) -> Grid:
             " ".join([job["detector"], *as_overrides(labels[id(result), "detector"]), *fitted]),
         )
 
-    cells = (Cell(*label, group) for label, group in grouped(results, names).items())
+    cells = (Cell(a, f, d, group) for (a, f, d), group in grouped(results, names).items())
     return Grid(title, shared, {(cell.attack, cell.detector): cell for cell in cells})
 
 

@@ -68,7 +68,7 @@ class Mahalanobis(FeatureDetector):
         """(N, steps, stages)."""
         images, stages = observed.images, range(len(observed.pooled))
         moving = any(steps) and len(images)
-        signs = self._uphill(images) if moving else []
+        signs = self._uphill(images) if moving else images
         by_step = [
             [
                 self._nearest(stage, images - step * signs[stage])

@@ -36,10 +36,7 @@ class Fused(FeatureDetector):
 
     supervised = reads_stages = smooth = True
 
-    parts: Sequence[str] = (
-        *("confidence", "median", "flip", "shift", "noise"),
-        *("density", "neighbours", "second_opinion"),
-    )
+    parts: Sequence[str] = ("confidence", "median", "shift", "noise", "density", "second_opinion")
     without: str | Sequence[str] = ()  # Parts to leave out, and
     besides: str | Sequence[str] = ()  # to add, for ablations.
     trunk_steps: int = 1800

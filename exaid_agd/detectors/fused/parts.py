@@ -137,6 +137,7 @@ class SecondClassifier(FeatureDetector):
         beliefs = self.opinion.logits(observed.images).log_softmax(1)
         classes = torch.stack([observed.predicted, _runner_up(observed), beliefs.argmax(1)], 1)
         ours = observed.logits.log_softmax(1)
-        agreement = F.cosine_similarity(*(b - b.mean(1, keepdim=True) for b in (beliefs, ours)))
+        first, second = (each - each.mean(1, keepdim=True) for each in (beliefs, ours))
+        agreement = F.cosine_similarity(first, second)
         extra = [margin(beliefs, classes[:, 0]), margin(ours, classes[:, 2]), agreement]
         return torch.cat([beliefs.gather(1, classes), torch.stack(extra, 1)], 1)
