@@ -2,12 +2,29 @@
 
 from dataclasses import dataclass
 
+from torch import nn
+
 from exaid_agd.detectors import Detector
+from exaid_agd.detectors.checking import trained_on_digits
 from exaid_agd.models.architectures import small
 
 
 def digits_model():
     return small(10, 1)
+
+
+class _InColour(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.network = trained_on_digits()[0]
+
+    def forward(self, images):
+        return self.network(((0.25 * images + 0.47).mean(1, keepdim=True) - 0.3) / 0.4)
+
+
+def digits_in_colour():
+    """Trained, and takes RGB with mean 0.47 and std 0.25."""
+    return _InColour()
 
 
 @dataclass(kw_only=True, eq=False)

@@ -40,6 +40,12 @@ def test_a_damaged_entry_is_rebuilt(damage, tmp_path):
     assert len(store.computed) == 2
 
 
+def test_an_empty_result_is_kept_too(tmp_path):
+    store = Store(tmp_path)
+    assert store("stage", {}, dict) == store("stage", {}, dict) == {}
+    assert len(store.computed) == 1
+
+
 def test_a_failure_stores_nothing(tmp_path):
     with pytest.raises(ZeroDivisionError):
         Store(tmp_path)("stage", {}, lambda: 1 / 0)

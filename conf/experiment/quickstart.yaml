@@ -1,5 +1,5 @@
 # @package _global_
-# Both detectors and the controls on scikit-learn's digits, with no download.
+# fused, both papers' detectors and the controls on scikit-learn's digits, with no download.
 defaults:
   - override /dataset: digits
   - override /model: small
@@ -10,7 +10,7 @@ scale:
 grids:
   - attack: fgsm,pgd
     noise: eps_8_255,eps_16_255,eps_0.1
-    detector: &all agd,exaid_unknown,second_opinion,margin
+    detector: &all fused,agd,exaid_unknown,second_opinion,margin
   - attack: random_noise
     noise: eps_0.1
     detector: *all

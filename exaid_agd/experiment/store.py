@@ -88,7 +88,8 @@ class Store:
 
 
 def _checksum(arrays: Arrays) -> dict[str, str]:
-    return {name: f"{a.dtype} {a.shape} {zlib.crc32(raw_bytes(a))}" for name, a in arrays.items()}
+    sums = {name: f"{a.dtype} {a.shape} {zlib.crc32(raw_bytes(a))}" for name, a in arrays.items()}
+    return sums or {"empty": ""}  # With no tensors and empty metadata, safetensors writes bad JSON.
 
 
 def _write(arrays: Arrays, path: Path) -> None:
