@@ -70,7 +70,7 @@ def test_every_detector_guards_every_kind_of_model(model, name, tmp_path):
     brief = {key: brief[key] for key in brief if hasattr(DETECTORS[name], key)}
     options = {"fpr": 0.2, "seed": 0, "fit_attack": FGSM(epsilon=0.9), "insist": True}
     fit = partial(Guard.fit, Classifier(network), images[:48], None, make_detector(name, **brief))
-    if model == "a thousand classes" and name.startswith(("mahalanobis", "dknn")):
+    if model == "a thousand classes" and name == "dknn":
         with pytest.raises(InputError, match="reference images per class"):
             fit(**options)
         return

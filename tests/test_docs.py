@@ -1,5 +1,6 @@
 """The code samples and commands in the README and docs/, run on the digits."""
 
+import logging
 import re
 import shlex
 import sys
@@ -32,9 +33,11 @@ def project(tmp_path, monkeypatch, digits):
     """What the docs assume that the reader has."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(logging.root, "handlers", [])  # Hydra adds its own.
+    monkeypatch.setattr(logging.root, "level", logging.root.level)
     monkeypatch.setattr(combiner, "STEPS", 30)
     images = ImageSet(digits.pixels[:150].expand(-1, 3, -1, -1), digits.labels[:150])
-    write_folder(tmp_path / "validation", images)
+    write_folder(tmp_path / "validation", digits[400:900])
     write_folder(tmp_path / "more", digits[150:300])
     write_folder(tmp_path / "uploads", digits[300:305], flat=True)
     for name in ("a.jpg", "b.png"):

@@ -79,7 +79,7 @@ def test_another_classifier_is_refused(saved, digits_network):
         (Classifier(digits_network, 0.31, 0.4), "weights or its normalisation"),
         (Classifier(reshaped, 0.3, 0.4), "other logits"),
         (Classifier(digits_network, 0.3, 0.4, embedding="1"), "another embedding"),
-        (Classifier(digits_network, 0.3, 0.4, stages=["0", "1"]), "not those that AGD"),
+        (Classifier(digits_network, 0.3, 0.4, stages=["0", "1"]), "stages are not those"),
     ):
         with pytest.raises(InputError, match=cause):
             Guard.load(saved, other)

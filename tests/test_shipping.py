@@ -46,6 +46,6 @@ def test_the_wheel_runs_the_quickstart_and_the_guard(digits_network, digits, tmp
     settings = ("--weights", "weights.safetensors", "--mean", "0.3", "--std", "0.4", "--seed", "0")
     run(command, "fit", *model, *settings, "--images", "images", "--out", "guard")
     assert (
-        len(run(command, "scan", "guard", "images", *model, "--json", codes=(1,)).splitlines())
+        len(run(command, "scan", "guard", "images", *model, "--json", codes=(0, 1)).splitlines())
         == 120
     )

@@ -77,7 +77,8 @@ class Forest:
             (features[:, self.feature] - self.threshold.float()) / (SOFTNESS * spread)
         ).sigmoid()
         values, level = self.probability.float().expand_as(right), self.roots
-        while len(level := self.children[level[inner[level]]].flatten()):
+        while len(level):
+            level = self.children[level[inner[level]]].flatten()
             values = values[:, self.children[:, 0]].lerp(values[:, self.children[:, 1]], right)
         return values[:, self.roots].mean(1)
 
