@@ -17,6 +17,7 @@ from exaid_agd.classifier import conv_step, hardware
 from exaid_agd.classifier.conv_step import Conv
 from exaid_agd.classifier.engines import AutogradEngine, GraphEngine
 from exaid_agd.classifier.logits import loss_direction
+from exaid_agd.classifier.memory import OVERHEAD_BYTES, Memory
 from exaid_agd.models.architectures import ResNet20
 from tests.networks import Branching, EarlyExit, Residual, linear, settled
 
@@ -269,3 +270,14 @@ def test_threads_do_not_hear_each_other(name):
         together = list(pool.map(classifier.observe, batches))
     for batch, observed in zip(batches, together, strict=True):
         torch.testing.assert_close(observed.embedding, classifier.observe(batch).embedding)
+
+
+def test_the_memory_forgets_the_oldest_and_never_changes_what_it_gave_out():
+    memory = Memory(3 * (40 + OVERHEAD_BYTES))
+    memory.keep("owner", {(n, 0): torch.full((10,), float(n)) for n in range(3)})
+    given = memory.recall("owner", [(0, 0)])
+    memory.keep("owner", {(n, 0): torch.full((10,), float(n)) for n in range(3, 5)})
+    kept = memory.recall("owner", [(n, 0) for n in range(5)])
+    assert {key[0]: float(value.mean()) for key, value in kept.items()} == {0: 0, 3: 3, 4: 4}
+    memory.keep("owner", {(n, 0): torch.ones(10) for n in range(5, 9)})
+    assert not given[0, 0].any()

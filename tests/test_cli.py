@@ -73,7 +73,9 @@ def test_scan_gives_the_python_guards_verdicts(scan, home, classifier, digits, t
     _, rows = scan(write_folder(tmp_path, images, flat=True), "--json")
     expected = Guard.load(home / "guard", classifier)(images.pixels)
     assert [row["path"] for row in rows] == sorted(map(str, tmp_path.iterdir()))
-    for name, column in vars(expected).items():
+    assert [row["evidence"] for row in rows] == expected.evidence
+    for name in ("label", "score", "p_value", "flagged"):
+        column = getattr(expected, name)
         torch.testing.assert_close(
             torch.tensor([row[name] for row in rows], dtype=column.dtype), column
         )

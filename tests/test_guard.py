@@ -47,7 +47,8 @@ def test_the_rate_holds_over_repeated_splits(classifier, digits):
 
 
 @pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="Needs native bfloat16.")
-def test_the_rate_carries_over_to_the_other_precision(guard, digits_network, digits):
+def test_the_rate_carries_over_to_the_other_precision(classifier, digits_network, digits):
+    guard = Guard.fit(classifier, digits.pixels[:600], digits.labels[:600], "agd", seed=0)
     reduced = Guard(guard.contents, Classifier(digits_network, 0.3, 0.4, precision="bfloat16"))
     first, second = (each(digits.pixels[600:]) for each in (guard, reduced))
     assert not torch.equal(first.score, second.score)

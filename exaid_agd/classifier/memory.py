@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Hashable, Iterable, Mapping
 
+import torch
 from cachetools import LRUCache
 from torch import Tensor
 
@@ -11,7 +12,7 @@ OVERHEAD_BYTES = 1024  # A tensor's Python object, and its key.
 
 
 class Memory:
-    """Forgets what was used longest ago. Safe to share between threads."""
+    """Forgets what was used longest ago. It keeps and returns copies, so threads can share it."""
 
     def __init__(self, size: int = MEMORY_BYTES) -> None:
         self._store: LRUCache[Hashable, Tensor] = LRUCache(
@@ -23,13 +24,22 @@ class Memory:
         self, owner: Hashable, keys: Iterable[tuple[int, int]]
     ) -> dict[tuple[int, int], Tensor]:
         with self._lock:
-            return {key: self._store[owner, key] for key in keys if (owner, key) in self._store}
+            known = (key for key in keys if (owner, key) in self._store)
+            return {key: self._store[owner, key].clone() for key in known}
 
     def keep(self, owner: Hashable, tensors: Mapping[tuple[int, int], Tensor]) -> None:
         with self._lock:
             for key, tensor in tensors.items():
                 if tensor.nbytes + OVERHEAD_BYTES <= self._store.maxsize:
-                    self._store[owner, key] = tensor
+                    self._store[owner, key] = self._room_for(tensor).copy_(tensor)
+
+    def _room_for(self, tensor: Tensor) -> Tensor:
+        """Once full, it reuses what it forgets: fresh lasting blocks would fragment the heap."""
+        if self._store.currsize + tensor.nbytes + OVERHEAD_BYTES > self._store.maxsize:
+            _, oldest = self._store.popitem()
+            if (oldest.shape, oldest.dtype) == (tensor.shape, tensor.dtype):
+                return oldest
+        return torch.empty_like(tensor)
 
     def clear(self) -> None:
         with self._lock:

@@ -93,5 +93,5 @@ class Directions:
             found = self.of(images, torch.tensor([lacking[row] for row in rows], device=device))
             for row, by_class in zip(rows, found, strict=True):
                 for label, direction in zip(lacking[row], by_class, strict=True):
-                    computed[row, label] = direction.clone()
+                    computed[row, label] = direction
         return computed
