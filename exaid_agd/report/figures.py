@@ -143,7 +143,7 @@ class Kind:
 FIRST_SEED = "Of several seeds, the first is drawn."
 KINDS = (
     Kind("noise", "AUROC against noise level", "Bands are 95% intervals.", noise_figure),
-    Kind("heat_map", "Detectors against attacks", "A cross marks a failed job.", heat_map),
+    Kind("heat_map", "Detectors against attacks", "An x marks a failed job.", heat_map),
     Kind("cost", "Detection against cost", "Over the leaderboard's attacks.", cost_figure),
     Kind("roc", "ROC curves", FIRST_SEED, roc_figure),
     Kind(
