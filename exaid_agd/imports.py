@@ -1,11 +1,12 @@
 """Importing code that the user names as `package.module:attribute`."""
 
+import ast
 import hashlib
-import inspect
+import importlib.util
 import pkgutil
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -63,8 +64,24 @@ def source_digest(module_name: str) -> str:
             continue
         if Path(file).is_file():
             sources[module.__name__] = Path(file).read_bytes()
-            waiting += filter(None, map(inspect.getmodule, vars(module).values()))
+            names = (
+                _imports(sources[module.__name__], module.__package__)
+                if file.endswith(".py")
+                else ()
+            )
+            waiting += filter(None, map(sys.modules.get, names))
     return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+
+
+def _imports(source: bytes, package: str | None) -> Iterator[str]:
+    """What may name a module, in the imports outside functions and classes."""
+    top = (s for s in ast.parse(source).body if not isinstance(s, ast.FunctionDef | ast.ClassDef))
+    for node in (inner for statement in top for inner in ast.walk(statement)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
 def code_digest(name: str) -> str:

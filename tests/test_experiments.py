@@ -95,7 +95,7 @@ def test_a_setting_applies_to_the_jobs_that_have_it(everything, runs):
         (["attack=fgsm", "dataset=imagenet"], ["imagenet fgsm first"]),
         (["attack=square"], ["cifar10 square"]),
         (["dataset=imagenet_2k"], ["imagenet_2k fgsm first"]),
-        (["dataset=svhn"], ["svhn fgsm", "svhn cw", "svhn fgsm first"]),
+        (["dataset=svhn"], ["svhn fgsm", "svhn cw"]),
     ],
 )
 def test_the_command_line_picks_grids_or_replaces_their_values(given, expected):
@@ -147,6 +147,11 @@ def test_each_config_file_names_real_settings(group, kinds):
     for name, kind in kinds.items():
         config = yaml.safe_load((CONF / group / f"{name}.yaml").read_text())
         assert config["name"] == name
-        assert set(config) - {"name", "preset", "model", "model_weights"} <= {
-            f.name for f in fields(kind)
-        }
+        assert set(config) - {
+            "name",
+            "preset",
+            "model",
+            "model_weights",
+            "model_mean",
+            "model_std",
+        } <= {f.name for f in fields(kind)}

@@ -15,7 +15,7 @@ FILES = {
     "helper.py": "POWER = 1\n",
     "my_detector.py": """
 from dataclasses import dataclass
-import helper
+from helper import POWER
 from exaid_agd.detectors import Detector
 
 @dataclass(kw_only=True, eq=False)
@@ -24,7 +24,7 @@ class Rough(Detector):
         return {}
 
     def score(self, images):
-        return self.classifier.prepare(images).diff().abs().pow(helper.POWER).mean((1, 2, 3))
+        return self.classifier.prepare(images).diff().abs().pow(POWER).mean((1, 2, 3))
 """,
     "my_attack.py": """
 from dataclasses import dataclass

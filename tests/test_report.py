@@ -54,7 +54,8 @@ def test_the_leaderboard_ranks_by_the_worst_cell_that_counts(tmp_path):
     steady = [job(tmp_path, "steady", attack, 2) for attack in ("fgsm", "pgd")]
     job(tmp_path, "uneven", "fgsm", 9), job(tmp_path, "uneven", "pgd", 1.7)
     job(tmp_path, "unfinished", "fgsm", 9), job(tmp_path, "unfinished", "pgd", None)
-    job(tmp_path, "steady", "rare", -5, fooled=49)
+    job(tmp_path, "steady", "rare", -5, fooled=49), job(tmp_path, "uneven", "rare", 9, fooled=49)
+    job(tmp_path, "uneven", "stray", 9)
     job(tmp_path, "steady", "blur", -5, threat="control")
     job(tmp_path, "steady", "fgsm", -5, variant={"attack.jpeg": 75})
     write_report(tmp_path)

@@ -56,7 +56,7 @@ def test_a_failing_job_costs_no_other(two_jobs):
 def test_a_job_logs_flat_keys_metrics_and_curves_but_no_guard(two_jobs):
     records, values = wandb_records(two_jobs.folder / "1"), logged(two_jobs.folder / "1")
     config = {item.key: json.loads(item.value_json) for item in records["run"][0].config.update}
-    assert (config["attack"], config["noise"], config["variant"]) == (
+    assert (config["attack"], config["noise"], config["variant"].split()[1]) == (
         "pgd",
         0.3,
         "detector.power=2",

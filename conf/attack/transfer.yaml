@@ -5,3 +5,5 @@ targeted: false
 steps: 20
 model: null  # Null trains a resnet20 on the references, or takes the other ImageNet model.
 model_weights: null
+model_mean: null  # Null takes the dataset's.
+model_std: null

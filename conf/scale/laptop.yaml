@@ -5,7 +5,7 @@ imagenet_images: {train: 0, reference: 1000, fit: 150, calibration: 60, test: 12
 imagenet_costly: 60  # In place of `images` below.
 attacks:
   cw: {images: 240, searches: 5, steps: 100}
-  boundary: {images: 60, steps: 2000}
+  boundary: {images: 240, steps: 2000}
   deepfool: {images: 240}
   apgd: {images: 240, steps: 100}
   square: {images: 240, queries: 1000}

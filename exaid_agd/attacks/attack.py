@@ -80,7 +80,7 @@ class BudgetedAttack(Attack):
         require_between("epsilon (a fraction of the pixel range, as in 8/255)", self.epsilon, 0, 1)
         require_choice("stop", self.stop, ("budget", "first"))
         require(
-            not self.rounded or self.epsilon > 0.999 * GREY_LEVEL,
+            not self.rounded or survives_rounding(self.epsilon),
             f"A budget of {self.epsilon:g} vanishes when rounded to 8 bits. Set rounded to false.",
         )
 
@@ -91,6 +91,10 @@ class BudgetedAttack(Attack):
     def __str__(self) -> str:
         first = " first" * (self.stop == "first")
         return f"{super().__str__()} {describe_budget(self.epsilon)}{first}"
+
+
+def survives_rounding(epsilon: float) -> bool:
+    return epsilon > 0.999 * GREY_LEVEL
 
 
 def describe_budget(epsilon: float) -> str:

@@ -11,27 +11,29 @@ MOST_SMOKE_JOBS = 16  # Per experiment, before it is shortened.
 
 def jobs_of(grids: Sequence[Axes], given: Axes, smoke: bool) -> Iterator[list[str]]:
     """A choice that some grids have picks those grids. Any other value replaces the grids' own."""
-    offered = {value for grid in grids for key in CHOICES for value in grid.get(key, ())}
     merged = [grid | given for grid in grids]
     for grid, axes in zip(grids, merged, strict=True):
         if "noise" in grid and "noise" not in given and (smoke or "noise.epsilon" in given):
             axes["noise"] = grid["noise"][-1:]
         for key in grid.keys() & given.keys() & set(CHOICES):
-            axes[key] = [value for value in given[key] if _suits(value, key, grid, offered)]
+            axes[key] = [value for value in given[key] if _suits(value, key, grid, grids, given)]
     if smoke and sum(math.prod(map(len, axes.values())) for axes in merged) > MOST_SMOKE_JOBS:
         merged = list(_each_value_once(merged, given))
     for axes in merged:
         yield from map(list, itertools.product(*axes.values()))
 
 
-def _suits(value: str, key: str, grid: Axes, offered: set[str]) -> bool:
-    if value in offered:
-        return value in grid[key]
-    # A variant such as imagenet_2k stands in for imagenet alone.
-    if key == "dataset" and (parents := [o for o in offered if value.startswith(f"{o}_")]):
-        return any(parent in grid[key] for parent in parents)
-    # A grid's settings for an attack, such as attack.stop, suit only its own attacks.
-    return key != "attack" or not any(name.startswith("attack.") for name in grid)
+def _suits(value: str, key: str, grid: Axes, grids: Sequence[Axes], given: Axes) -> bool:
+    offered = {each for other in grids for each in other.get(key, ())}
+    # A variant such as imagenet_2k goes where imagenet does.
+    variants = {each for each in offered if key == "dataset" and value.startswith(f"{each}_")}
+    if known := offered & {value} or variants:
+        return bool(known.intersection(grid[key]))
+    if key == "attack":  # A grid's settings, such as attack.stop, suit only its own attacks.
+        return not any(name.startswith("attack.") for name in grid)
+    # Later grids may be for other data, with models and budgets of their own.
+    is_placed = key == "detector" or (key == "model" and "dataset" in given)
+    return is_placed or grid.get("dataset") == grids[0].get("dataset")
 
 
 def _each_value_once(grids: Sequence[Axes], given: Axes) -> Iterator[Axes]:

@@ -15,7 +15,8 @@ from exaid_agd.errors import InputError, require
 from exaid_agd.imports import import_named, names_code
 
 TORCHVISION_MARKERS = {"cifar10": "cifar-10-batches-py", "svhn": "train_32x32.mat"}
-NAMES = ("digits", *TORCHVISION_MARKERS, "imagenet", "folder")
+LARGE = (*TORCHVISION_MARKERS, "imagenet")
+NAMES = ("digits", *LARGE, "folder")
 
 
 @dataclass(frozen=True)

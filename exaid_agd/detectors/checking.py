@@ -22,7 +22,7 @@ from exaid_agd.models.architectures import small
 from exaid_agd.seeding import make_key, seeded
 
 # No detector catches everything, so the direction is judged on the mean of two easy cases.
-ATTACKS = (FGSM(epsilon=0.1), FGSM(epsilon=0.1, stop="first"))
+EASY_ATTACKS = (FGSM(epsilon=0.1), FGSM(epsilon=0.1, stop="first"))
 LEAST_AUROC = 0.55
 ALONE = 8
 
@@ -43,7 +43,7 @@ def check_detector(
         classifier, images = _digits()
     reference, clean, test = images[0::2], images[1::4], images[3::4]
     before = _condition(classifier)
-    plan = [*ATTACKS * detector.supervised, *detector.own_attacks]
+    plan = [*EASY_ATTACKS * detector.supervised, *detector.own_attacks]
     made = [_attacked(classifier, attack, clean) for attack in plan]
     sources, attacked = ([pair[side] for pair in made] for side in (0, 1))
     data = FitData(reference, clean, attacked, make_key(0), 0, sources=sources)
@@ -98,7 +98,7 @@ def _reloaded_scores(detector: Detector, batch: Tensor) -> Tensor:
 
 def _check_direction(detector: Detector, test: ImageSet) -> None:
     clean = detector.score(test[is_correct(detector.classifier, test)].pixels)
-    attacked = (_attacked(detector.classifier, attack, test)[1] for attack in ATTACKS)
+    attacked = (_attacked(detector.classifier, attack, test)[1] for attack in EASY_ATTACKS)
     wins = ((detector.score(s.pixels)[:, None] - clean).sign() for s in attacked if len(s))
     auroc = statistics.fmean([float(each.mean() + 1) / 2 for each in wins] or [0.5])
     _expect(auroc >= LEAST_AUROC, f"attacks must score higher, but the AUROC is {auroc:.2f}")

@@ -112,12 +112,12 @@ class Detector(ABC):
         # A plug-in that builds on one of ours may compute something else from the same inputs.
         if type(self).__module__.startswith("exaid_agd.") and (shared := self._shared_inputs()):
             return shared
-        return {"detector": self, "state": self._digest_of("")}
+        return {"detector": self, "state": self.state_digest("")}
 
     def _shared_inputs(self) -> dict[str, object]:
         return {}
 
-    def _digest_of(self, *prefixes: str) -> str:
+    def state_digest(self, *prefixes: str) -> str:
         return digest(self.state[name] for name in sorted(self.state) if name.startswith(prefixes))
 
     @property

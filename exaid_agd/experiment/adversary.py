@@ -17,7 +17,7 @@ from exaid_agd.attacks import (
     Opponent,
     run_attack,
 )
-from exaid_agd.attacks.attack import GREY_LEVEL
+from exaid_agd.attacks.attack import GREY_LEVEL, survives_rounding
 from exaid_agd.attacks.search import project
 from exaid_agd.data.cache import Cache
 from exaid_agd.data.images import ImageSet, to_bytes
@@ -26,7 +26,7 @@ from exaid_agd.seeding import seeded
 
 REPORTED_RESUBMISSIONS = (1, 10, 100)
 REDRAWN_IMAGES = 5
-OTHERS = "other_stand_ins"
+FIRST = "first_adaptive"
 
 
 def best_of(
@@ -43,8 +43,9 @@ def best_of(
     lowest, won = torch.full((len(source),), torch.inf), torch.zeros(len(source), dtype=torch.bool)
     shares = {}
     for group, each in _repertoire(attack, others):
-        # An image that attacks on the classifier alone cannot move is beyond those that heed both.
-        heeds_both = isinstance(each, AdaptiveAttack) and (each.looks_ahead or group == OTHERS)
+        # Until an image is fooled, the first adaptive attack and those on rivals heed only the
+        # classifier. What they cannot fool is beyond the others.
+        heeds_both = isinstance(each, AdaptiveAttack) and group != FIRST and not each.rival
         rows = (~won & (lowest.isfinite() | (not heeds_both))).nonzero()[:, 0]
         result = run_attack(defence.detector.classifier, each, source[rows], seed, cache)
         rows, found = rows[result.success], result.successful
@@ -62,20 +63,21 @@ def _repertoire(attack: AdaptiveAttack, others: Sequence[Opponent]) -> Iterator[
     epsilon, rounded = attack.epsilon, attack.rounded
     yield "oblivious", PGD(epsilon=epsilon, stop="first", rounded=rounded)
     for budget in (epsilon / 2**halvings for halvings in range(4)):
-        if not rounded or budget > 0.999 * GREY_LEVEL:
+        if not rounded or survives_rounding(budget):
             yield from (
                 ("oblivious", kind(epsilon=budget, rounded=rounded)) for kind in (FGSM, PGD)
             )
     shared = {key: getattr(attack, key) for key in ("epsilon", "rounded", "steps", "opponent")}
     usual = AdaptiveOrthogonal(settle=True, **shared)
-    yield "first_adaptive", usual
+    yield FIRST, usual
     variants = [
-        *(replace(usual, rival=2), replace(usual, projection="always")),
+        *(replace(usual, rival=2), replace(usual, rival=3), replace(usual, projection="always")),
         *(AdaptiveJoint(settle=True, **shared), replace(attack, settle=True)),
+        replace(usual, projection="never", settle=False),  # For any that settled on a lucky draw.
     ]
     yield from (("variants", each) for each in dict.fromkeys(variants) if each != usual)
     for other in others:
-        yield OTHERS, replace(usual, opponent=other)
+        yield "other_stand_ins", replace(usual, opponent=other)
 
 
 def resubmit(

@@ -1,5 +1,7 @@
 """Score a job's test images, and sum the scores up."""
 
+import time
+
 import numpy as np
 import torch
 
@@ -52,7 +54,9 @@ def _evaluate(trial: Trial) -> Arrays:
     if trial.job.paired_clean:
         columns["compared"] &= torch.isin(columns["source"], parts[ADVERSARIAL]["source"])
     result = nested("scores", columns)
-    seconds = float(defence.detector.features_of(test, cache)["seconds"])
+    found, start = defence.detector.features_of(test, cache), time.perf_counter()
+    defence.detector.judge(found["features"]).cpu()
+    seconds = float(found["seconds"]) + time.perf_counter() - start
     metrics = summarise(scores_from(result), trial.job.resamples) | {
         "ms_per_image": 1000 * seconds / len(test),
         **_attackers_view(trial, parts[ADVERSARIAL]["flagged"]),
@@ -67,6 +71,7 @@ def _attackers_view(trial: Trial, flagged: torch.Tensor) -> dict[str, float]:
     """Shares of the images that were attacked. Evasion is fooling without being flagged."""
     threat, attempts, seed = trial.job.threat, trial.attempts, trial.job.seed
     fooling, count = attempts.attacked.successful, len(attempts.rows) or np.nan
+    trial.classifier.memory.clear()  # As before any stage.
     evaded = int((~flagged).sum())
     metrics = {"n_attacked": len(attempts.rows), "attack_success": len(fooling) / count}
     metrics |= {"evasion": evaded / count} | attempts.metrics

@@ -1,6 +1,7 @@
 """Attacked images as PNG files with a manifest: ours going out, and other people's coming in."""
 
 import csv
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -87,6 +88,9 @@ def _read_manifest(folder: Path) -> dict[int, Path]:
             f"{path} must be UTF-8 CSV with the columns file, and source: the clean image's row in "
             f"the dataset ({error!r})."
         ) from error
+    for _, listed in rows:  # Only files in the folder are watched for changes.
+        inside = Path(os.path.normpath(listed)).is_relative_to(folder)
+        require(inside, f"{path} lists {listed}, which is outside its folder.")
     require(rows, f"{path} lists no images.")
     require(len(dict(rows)) == len(rows), f"{path} has several files for one source. Split it.")
     return dict(rows)

@@ -7,7 +7,10 @@ from typing import Any
 from exaid_agd.attacks import AdaptiveAttack, BudgetedAttack
 from exaid_agd.experiment.job import Job
 from exaid_agd.experiment.parsing import Config, given, settled
+from exaid_agd.experiment.store import key_of
+from exaid_agd.imports import code_digest
 
+DIGEST = 6  # Characters.
 OWN_COLUMN = ("name", "epsilon", "stop", "rounded")
 
 
@@ -28,6 +31,9 @@ def identify(job: Job, config: Config) -> dict[str, Any]:
         if key not in OWN_COLUMN
         and not (value == defaults.get(key) and (group == "attack" or key == "preset"))
     }
+    for group in ("attack", "detector"):  # Or a report could mix a plug-in's versions.
+        if code := code_digest(config[group]["name"]):
+            variant[f"{group}.code"] = code[:DIGEST]
     threat = "adaptive" if isinstance(attack, AdaptiveAttack) else "oblivious"
     return {
         "dataset": job.data.name,
@@ -50,6 +56,9 @@ def setting_of(job: Job, config: Config) -> dict[str, Any]:
     kept = {group: config[group] for group in ("dataset", "model", "scale", "fpr", "paired_clean")}
     resolved = {"dataset.path": job.data.path, "model.weights": job.model.weights}
     paths = {key: str(path) for key, path in given(resolved).items()}
+    # These change when a file is replaced in place.
+    data, model = [job.data.code, job.data.path], [job.model.code, job.model.weights]
+    paths |= {"dataset.files": key_of(data)[:DIGEST], "model.files": key_of(model)[:DIGEST]}
     return dict(_flattened(kept)) | paths | {"precision": job.precision}
 
 

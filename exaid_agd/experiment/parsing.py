@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from exaid_agd.attacks import ATTACKS, AdaptiveAttack, Attack, BudgetedAttack, Jpeg, Transfer
-from exaid_agd.attacks.attack import GREY_LEVEL
+from exaid_agd.attacks.attack import survives_rounding
 from exaid_agd.classifier.hardware import best_device, resolve_precision
 from exaid_agd.data import datasets
 from exaid_agd.data.decode import Preprocessing
@@ -93,7 +93,7 @@ def settled(config: Config) -> Config:
     if not scale["stand_in"]:
         return config
     # Whatever would be downloaded or trained at length is replaced. The user's own files stay.
-    if dataset["path"] is None and dataset["name"] in datasets.NAMES[1:-1]:
+    if dataset["path"] is None and dataset["name"] in datasets.LARGE:
         dataset = {**dataset, **STAND_IN, "mean": 0.3, "std": 0.4, "rows": {}}
         model = {**model, "weights": None}
     if model["weights"] is None and not names_code(model["name"]):
@@ -175,7 +175,7 @@ def _threat(section: Config, config: Config) -> Threat:
     settings = given(scale["attacks"].get(name, {})) | given(section)
     del settings["name"]
     around = ["images", "jpeg", "resubmissions", "redraws"]
-    around += ["model", "model_weights"] * issubclass(kind, Transfer)
+    around += ["model", "model_weights", "model_mean", "model_std"] * issubclass(kind, Transfer)
     around += ["best_of", "others"] * issubclass(kind, AdaptiveAttack)
     require_settings("attack", name, settings, [*(f.name for f in fields(kind) if f.repr), *around])
     extra = {key: settings.pop(key) for key in around if key in settings}
@@ -184,7 +184,7 @@ def _threat(section: Config, config: Config) -> Threat:
     if issubclass(kind, BudgetedAttack):
         epsilon = settings.setdefault("epsilon", config["noise"]["epsilon"])
         require_between("noise.epsilon (a fraction of the pixel range, as in 8/255)", epsilon, 0, 1)
-        settings.setdefault("rounded", epsilon > 0.999 * GREY_LEVEL)
+        settings.setdefault("rounded", survives_rounding(epsilon))
     if kind is Imported:
         require("path" in settings, "attack=imported needs attack.path=FOLDER.")
         settings["path"] = _existing("attack.path", settings["path"])
@@ -212,5 +212,6 @@ def _second_model(extra: Config, config: Config) -> ModelSettings:
     usual = "small" if config["scale"]["stand_in"] else "resnet20"
     if config["model"]["name"] in PRETRAINED:
         usual = next(name for name in PRETRAINED if name != config["model"]["name"])
-    section = {"name": extra.get("model", usual), "weights": extra.get("model_weights")}
+    section = {key: extra.get(f"model_{key}") for key in ("weights", "mean", "std")}
+    section["name"] = extra.get("model", usual)
     return _model(section | {"epochs": config["scale"]["second_model_epochs"]}, config)

@@ -110,9 +110,11 @@ class Trial:
         return attack
 
     def _opponent(self, defence: Defence) -> Opponent:
-        state = defence.detector.state
-        tensors = [defence.calibration.clean.scores, *(state[name] for name in sorted(state))]
-        opponent = defence.opponent(key_of([defence.detector, digest(tensors), self.job.fpr]))
+        detector, threshold = (
+            defence.detector,
+            [digest([defence.calibration.clean.scores]), self.job.fpr],
+        )
+        opponent = defence.opponent(key_of([detector, detector.state_digest(""), threshold]))
         # A detector without a stand-in says so now, before any attack is run.
         opponent.surrogate(self.classifier.prepare(self.data.clean.pixels[:1]))
         return opponent

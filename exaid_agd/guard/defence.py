@@ -13,7 +13,7 @@ from exaid_agd.detectors.tools.noise import key_state
 from exaid_agd.guard.calibration import Calibration, Scored, tie_breakers
 from exaid_agd.guard.steps import score_set
 
-ATTACKERS_KEY = bytes(32)
+GUESSES = 3  # Keys that the attacker tries its copy with.
 ROOM_TO_SPARE = 2  # The attacker wants this many times the p-value that is flagged.
 
 
@@ -36,12 +36,14 @@ class Defence:
 
     def opponent(self, fingerprint: str = "") -> Opponent:
         """Everything but the key."""
-        state = self.detector.state
-        guessed = key_state(ATTACKERS_KEY) if "key" in state else {}
-        copy = replace(self.detector).load(self.detector.classifier, state | guessed)
+        detector, state = self.detector, self.detector.state
+        guesses = [key_state(bytes([n] * 32)) for n in range(GUESSES)] if "key" in state else [{}]
+        copies = [replace(detector).load(detector.classifier, state | guess) for guess in guesses]
 
         def passes(images: Tensor) -> Tensor:
-            scored = Scored(copy.score(images).cpu().float(), tie_breakers(images, ATTACKERS_KEY))
-            return self.calibration.p_values(scored) > ROOM_TO_SPARE * self.calibration.fpr
+            """Not by the first key, under which these images were picked for scoring low."""
+            worst = torch.stack([copy.score(images).cpu() for copy in copies[1:] or copies]).amax(0)
+            p_values = self.calibration.p_values(Scored(worst.float(), tie_breakers(images, b"")))
+            return p_values > ROOM_TO_SPARE * self.calibration.fpr
 
-        return Opponent(fingerprint, copy.surrogate, passes)
+        return Opponent(fingerprint, copies[0].surrogate, passes)

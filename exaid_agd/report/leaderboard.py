@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,7 +50,10 @@ def ranked_cells(grid: Grid) -> Grid:
         )
     )
     ample = plain.where(lambda cell: cell["n_adversarial"] >= LEAST_SUCCESSES)
-    return ample if ample.cells else plain
+    ample = ample if ample.cells else plain
+    # A stray job for one detector must not leave all the others incomplete.
+    takers = Counter(attack for attack, _ in ample.cells)
+    return ample.where(lambda cell: 2 * takers[cell.attack] > max(takers.values()))
 
 
 def standings(grid: Grid) -> list[Standing]:
@@ -86,6 +90,9 @@ def leaderboard(grid: Grid) -> Table:
         "successes each. Caught: at the calibrated threshold. Always: images on which every "
         "successful attack is caught."
     )
+    hostile = grid.where(lambda cell: cell.job["threat"] == "oblivious").attacks
+    if unranked := [attack for attack in hostile if attack not in ranked.attacks]:
+        note += f" Not ranked: {', '.join(unranked)}."
     header = ["Detector", "Worst AUROC", "On", "Mean AUROC", "Worst caught", "Mean caught"]
     header += ["Always caught", "False alarms", "ms per image"]
     rows = list(map(row, standings(grid))) if count > 1 else []

@@ -153,7 +153,7 @@ class Agd(FeatureDetector):
         return {
             "agd": [self.top_k, self.mu, self._steps, self.directions.layers, self.perturbations],
             "references": self.directions.references.fingerprint,
-            "key": self._digest_of("key"),
+            "key": self.state_digest("key"),
         }
 
     def _layers_of(self, classifier: Classifier, images: Tensor) -> dict[str, str]:

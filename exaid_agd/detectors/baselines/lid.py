@@ -67,7 +67,7 @@ class Lid(FeatureDetector):
         return log_odds(self.state, features[:, int(self.state["choice"])].log())
 
     def _shared_inputs(self) -> dict[str, object]:
-        return {"lid": self.neighbours, "neighbours": self._digest_of("neighbours")}
+        return {"lid": self.neighbours, "neighbours": self.state_digest("neighbours")}
 
 
 @dataclass(kw_only=True, eq=False)

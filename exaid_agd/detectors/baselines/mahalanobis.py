@@ -62,7 +62,7 @@ class Mahalanobis(FeatureDetector):
         return log_odds(self.state, features.log1p())
 
     def _shared_inputs(self) -> dict[str, object]:
-        return {"mahalanobis": self._step, "gaussians": self._digest_of("gaussians")}
+        return {"mahalanobis": self._step, "gaussians": self.state_digest("gaussians")}
 
     def _distances(self, observed: Observed, steps: Sequence[float]) -> Tensor:
         """(N, steps, stages)."""
@@ -83,7 +83,8 @@ class Mahalanobis(FeatureDetector):
     def _nearest(self, stage: int, images: Tensor) -> Tensor:
         engine = self.classifier.engine(images.shape)
         layer = engine.layers.pooled[stage]
-        means = pool(differentiable(engine, images, [layer])[layer])
+        # The step is as small as bfloat16's rounding.
+        means = pool(differentiable(engine, images, [layer], exact=True)[layer])
         return self.gaussians.distances(stage, means).amin(1)
 
     @torch.enable_grad()

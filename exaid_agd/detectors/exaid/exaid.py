@@ -19,11 +19,12 @@ from exaid_agd.detectors.exaid.examples import Examples, correct_examples, wrong
 from exaid_agd.detectors.exaid.heads import EvidenceHeads, MapHeads
 from exaid_agd.detectors.exaid.opinion import Opinion, trained_opinion
 from exaid_agd.detectors.tools.filters import with_gradient_of
-from exaid_agd.errors import require, require_choice, require_count
+from exaid_agd.errors import NotEvaluated, require, require_choice, require_count
 from exaid_agd.explain import EXPLAINERS, Explainer, best_explainer
 from exaid_agd.seeding import seeded
 
 FAMILIAR_ATTACK = FGSM(epsilon=0.1)
+MOST_MAP_BYTES = 8e9
 
 
 @dataclass(kw_only=True, eq=False)
@@ -70,6 +71,7 @@ class ExaidUnknown(FeatureDetector):
     def learn(self, classifier: Classifier, data: FitData) -> Arrays:
         from exaid_agd.detectors.exaid.training import train_heads
 
+        self._check_size(classifier, data.clean)
         order = torch.randperm(
             len(data.reference), generator=torch.Generator().manual_seed(data.seed)
         )
@@ -103,8 +105,17 @@ class ExaidUnknown(FeatureDetector):
         return -torch.cat([self.network(batch[:, 1:], batch[:, 0].long()) for batch in batches])
 
     def _shared_inputs(self) -> dict[str, object]:
-        state = self._digest_of("background", "opinion")
+        state = self.state_digest("background", "opinion")
         return {"exaid": [self.heads, self.explainer], "state": state}
+
+    def _check_size(self, classifier: Classifier, clean: ImageSet) -> None:
+        classes = classifier.engine(clean.pixels.shape).classes
+        maps = classes if isinstance(self.other_classes, str) else 1 + self.other_classes
+        if self.heads == "maps" and (size := 4 * maps * clean.pixels.numel()) > MOST_MAP_BYTES:
+            raise NotEvaluated(
+                f"{maps} maps for each of {len(clean)} images would take {size / 1e9:.0f} GB. "
+                "Lower other_classes."
+            )
 
     def _examples(self, data: FitData) -> list[tuple[ImageSet, Examples]]:
         def predicted(images: ImageSet) -> Tensor:

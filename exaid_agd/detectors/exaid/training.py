@@ -72,7 +72,7 @@ def train_opinion(classifier: Classifier, reference: ImageSet, steps: int, seed:
         classes = classifier.engine(reference.pixels.shape).classes
         opinion = Opinion(reference.pixels.shape[1], classes, mirror)
     hardware = (classifier.device, classifier.precision)
-    losses = train_classifier(opinion, small, recipe, seed, *hardware, subject="EXAID's trunk")
+    losses = train_classifier(opinion, small, recipe, seed, *hardware, subject="the second opinion")
     return nested("opinion", opinion.cpu().state_dict()) | {"curves.opinion": losses}
 
 

@@ -15,9 +15,15 @@ from exaid_agd.data.cache import Arrays, Cache, nested, no_cache, under
 from exaid_agd.data.images import ImageSet
 from exaid_agd.detectors.agd.agd import Agd
 from exaid_agd.detectors.detector import Detector, FeatureDetector, FitData
-from exaid_agd.detectors.exaid.exaid import ExaidUnknown
 from exaid_agd.detectors.fused import combiner
-from exaid_agd.detectors.fused.parts import Confidence, Density, SecondClassifier, View, Votes
+from exaid_agd.detectors.fused.parts import (
+    Confidence,
+    Density,
+    Heads,
+    SecondClassifier,
+    View,
+    Votes,
+)
 from exaid_agd.detectors.tools.examples import feature_table, require_attacks
 from exaid_agd.detectors.tools.noise import key_state
 from exaid_agd.errors import TooFewReferences, as_list, require, require_choice, require_count
@@ -124,7 +130,7 @@ class Fused(FeatureDetector):
             "neighbours": Votes,
             "second_opinion": partial(SecondClassifier, steps=self.trunk_steps),
             "agd": Agd,
-            "exaid": partial(ExaidUnknown, trunk_steps=self.trunk_steps),
+            "exaid": partial(Heads, trunk_steps=self.trunk_steps),
         }
 
 

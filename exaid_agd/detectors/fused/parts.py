@@ -11,6 +11,7 @@ from exaid_agd.classifier import Classifier, Observed
 from exaid_agd.classifier.logits import margin
 from exaid_agd.data.cache import Arrays, under
 from exaid_agd.detectors.detector import FeatureDetector, FitData
+from exaid_agd.detectors.exaid.exaid import ExaidUnknown
 from exaid_agd.detectors.exaid.opinion import Opinion, trained_opinion
 from exaid_agd.detectors.tools.filters import median
 from exaid_agd.detectors.tools.gaussians import Gaussians, fit_gaussians
@@ -141,3 +142,15 @@ class SecondClassifier(FeatureDetector):
         agreement = F.cosine_similarity(first, second)
         extra = [margin(beliefs, classes[:, 0]), margin(ours, classes[:, 2]), agreement]
         return torch.cat([beliefs.gather(1, classes), torch.stack(extra, 1)], 1)
+
+
+@dataclass(kw_only=True, eq=False)
+class Heads(ExaidUnknown):
+    """EXAID's score, and the evidence behind it."""
+
+    def features(self, observed: Observed) -> Tensor:
+        features = super().features(observed)
+        return torch.cat([self.judge(features)[:, None], features[:, 1:]], 1)
+
+    def _shared_inputs(self) -> dict[str, object]:
+        return super()._shared_inputs() | {"heads": self.state_digest("heads")}
