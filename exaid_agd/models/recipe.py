@@ -9,15 +9,15 @@ from exaid_agd.errors import require_between, require_count
 class Recipe:
     """SGD with Nesterov momentum, under a rate that rises and then falls linearly."""
 
-    epochs: int = 20
+    epochs: int = 24
     batch_size: int = 64
     learning_rate: float = 0.1
-    weight_decay: float = 5e-4
+    weight_decay: float = 1e-3
     label_smoothing: float = 0.0
     shift: float = 0.125  # The largest random translation, as a share of the shorter side.
     flip: bool = True
     # The share of epochs, from the first, that see crops of 3/4 the side, at 9/16 of the cost.
-    cropped_share: float = 0.7
+    cropped_share: float = 0.75
     processes: int = 1  # More than one trains under DDP.
 
     def __post_init__(self) -> None:

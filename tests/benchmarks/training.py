@@ -19,7 +19,7 @@ from tests.benchmarks.peers import rows_of
 from tests.benchmarks.racing import DEVICE, PRECISIONS, Entry, fastest, race
 from tests.benchmarks.subjects import cifar, cifar_resnet18
 
-IMAGES, EPOCHS = 192, 10
+IMAGES, EPOCHS = 192, 8
 RATE = 0.01  # Low enough for so short a run to learn.
 
 
@@ -86,7 +86,7 @@ def training():
         recipe = Recipe(epochs=EPOCHS, learning_rate=2 * RATE, cropped_share=cropped_share)
         return Entry(lambda: _train(images, recipe, precision)[1].mean(), EPOCHS * IMAGES)
 
-    shares = {"Training, whole images": 0.0, "Training, 70% on crops": Recipe.cropped_share}
+    shares = {"Training, whole images": 0.0, "Training, partly on crops": Recipe.cropped_share}
     entries = {work: {p: ours(share, p) for p in PRECISIONS} for work, share in shares.items()}
     race([peer, *(entry for each in entries.values() for entry in each.values())], rounds=1)
 
