@@ -15,6 +15,7 @@ from exaid_agd.cli import experiments, sweeper
 from exaid_agd.cli.main import main
 from exaid_agd.data.images import ImageSet
 from exaid_agd.detectors.fused import combiner
+from exaid_agd.report import figures
 from tests.folders import write_folder
 from tests.plugins import digits_in_colour
 
@@ -35,6 +36,7 @@ def project(tmp_path, monkeypatch, digits):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(logging.root, "handlers", [])  # Hydra adds its own.
     monkeypatch.setattr(logging.root, "level", logging.root.level)
+    monkeypatch.setattr(figures, "KINDS", ())
     monkeypatch.setattr(combiner, "STEPS", 30)
     images = ImageSet(digits.pixels[:150].expand(-1, 3, -1, -1), digits.labels[:150])
     write_folder(tmp_path / "validation", digits[400:900])

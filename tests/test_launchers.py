@@ -6,13 +6,13 @@ import pytest
 
 from tests.sweeps import sweep
 
-GRID = ("-m", "detector=agd,exaid_unknown", "noise=0.2")
+GRID = ("-m", "detector=agd,margin", "noise=0.2")
 RAY = "+hydra.launcher.ray.init"
 
 
 @pytest.fixture(scope="module")
 def serial(tmp_path_factory):
-    return sweep(tmp_path_factory.mktemp("serial"), *GRID)
+    return sweep(tmp_path_factory.mktemp("serial"), *GRID, as_command=True)
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_a_launcher_gives_the_serial_results(name, launchers, serial, tmp_path, 
     # Without this file Ray asks cloud metadata addresses where it runs, even with statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     monkeypatch.setenv("HOME", str(tmp_path))
-    result = sweep(tmp_path, *GRID, f"hydra/launcher={name}", *launchers[name], timeout=240)
+    result = sweep(tmp_path, *GRID, f"hydra/launcher={name}", *launchers[name], as_command=True)
     assert result.done.returncode == 0, result.done.stderr
     assert result.scores == serial.scores
     assert sorted(result.computed) == sorted(serial.computed)

@@ -1,7 +1,6 @@
 """A researcher's own code, images and configuration files, outside the repository."""
 
 import csv
-import os
 import shutil
 
 import pytest
@@ -70,8 +69,7 @@ def project(tmp_path_factory, digits_network):
 
 
 def run(project, *overrides):
-    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
-    return sweep(project / "runs", *overrides, cwd=project, env=environment)
+    return sweep(project / "runs", *overrides, cwd=project)
 
 
 @pytest.fixture(scope="module")

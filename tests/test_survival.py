@@ -1,7 +1,5 @@
 """Sweeps that are killed, reordered or out of space."""
 
-import resource
-import subprocess
 import time
 from dataclasses import dataclass
 
@@ -10,7 +8,7 @@ import torch
 
 from exaid_agd.attacks import PGD, run_attack
 from exaid_agd.experiment.store import Store
-from tests.sweeps import command_for, sweep
+from tests.sweeps import start, sweep
 
 GRID = ("-m", "detector=fused,agd", "attack=pgd,square", "noise=0.2")
 
@@ -29,11 +27,12 @@ def test_a_killed_sweep_resumes_with_the_same_results(unbroken, tmp_path):
         ("attack/*.safetensors", 4),
         ("detector/*s", 1),
     ):
-        with subprocess.Popen(command_for(tmp_path, *GRID), stdout=subprocess.DEVNULL) as process:
-            while len(list(tmp_path.glob(f"cache/{pattern}"))) < count and process.poll() is None:
-                time.sleep(0.002)
-            process.kill()
-        assert process.returncode == -9
+        process, _ = start(tmp_path, *GRID)
+        while len(list(tmp_path.glob(f"cache/{pattern}"))) < count and process.is_alive():
+            time.sleep(0.002)
+        process.kill()
+        process.join()
+        assert process.exitcode == -9
     done_before, resumed = finished(), sweep(tmp_path, *GRID)
     assert resumed.scores == unbroken.scores
     assert set(resumed.computed) == set(unbroken.computed) - done_before
@@ -68,10 +67,8 @@ def test_a_long_attack_resumes_part_way(classifier, digits, tmp_path, monkeypatc
 
 
 def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written(tmp_path):
-    def nearly_full():  # Writes then fail part-way, as they do without space.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-
-    failed = sweep(tmp_path, "detector=margin", preexec_fn=nearly_full)
+    # Under a limit on file size, writes fail part-way, as they do without space.
+    failed = sweep(tmp_path, "detector=margin", file_limit=50_000)
     output = failed.done.stdout + failed.done.stderr
     assert failed.done.returncode == 1
     assert "Cannot write to the cache" in output

@@ -18,7 +18,9 @@ PLUGIN = ("detector=plugin", "detector.name=tests.plugins:Roughness")
 @pytest.fixture(scope="module")
 def two_jobs(tmp_path_factory):
     runs = tmp_path_factory.mktemp("runs")
-    return sweep(runs, "-m", *PLUGIN, "detector.power=-1,2", "noise=0.3", wandb="auto")
+    return sweep(
+        runs, "-m", *PLUGIN, "detector.power=-1,2", "noise=0.3", wandb="auto", figures=True
+    )
 
 
 def wandb_records(folder):
