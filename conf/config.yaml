@@ -59,6 +59,9 @@ wandb:
 hydra:
   mode: MULTIRUN  # A single run is a sweep of one job.
   output_subdir: null  # Each job's result.json holds its config.
+  job_logging:  # Libraries' chatter stays off the console.
+    root: {level: WARNING}
+    loggers: {exaid_agd: {level: INFO}}
   job:
     name: exaid_agd
   sweep:
