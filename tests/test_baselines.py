@@ -82,7 +82,7 @@ def test_mahalanobis_ranks_alike_on_rank_deficient_features_at_any_scale(fit_dat
 def test_lid_is_the_maximum_likelihood_estimate(fit, digits_network, fit_data, images):
     expected = []
     for known, queries in zip(
-        *(stages_of(digits_network, each) for each in (fit_data.reference.images, images)),
+        *(stages_of(digits_network, each) for each in (fit_data.sample(100).images, images)),
         strict=True,
     ):
         distances, _ = NearestNeighbors(n_neighbors=20).fit(known).kneighbors(queries)
@@ -94,7 +94,7 @@ def test_lid_is_the_maximum_likelihood_estimate(fit, digits_network, fit_data, i
     normal = scipy.stats.norm(detector.state["mean"], detector.state["deviation"])
     offsets = detector.score(images).numpy() + normal.logpdf(np.log(found.numpy())).sum(1)
     assert offsets.std() < 1e-4
-    assert detector.score(fit_data.reference.pixels[:5]).isfinite().all()
+    assert detector.score(fit_data.sample(5).pixels).isfinite().all()
 
 
 def test_dknn_counts_dissenting_neighbours(fit, digits_network, classifier, fit_data, images):

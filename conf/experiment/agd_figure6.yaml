@@ -15,7 +15,8 @@ grids:
     detector.preset: paper
   - &sizes
     <<: *base
-    detector.mu: 1,3,8,16,32
+    detector.mu: '[1,3,8,16,32]'
+    detector.only.mu: 1,3,8,16,32
     detector.step: '[0.0003,0.001,0.003,0.01,0.03]'
     detector.only.step: 0.0003,0.001,0.003,0.01,0.03
   - &subsets

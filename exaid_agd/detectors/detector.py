@@ -31,6 +31,11 @@ class FitData:
     cache: Cache = no_cache
     sources: Sequence[ImageSet] = ()  # Row for row, what `attacked` was made from.
 
+    def sample(self, count: int) -> ImageSet:
+        """At most `count` references, drawn by the seed."""
+        generator = torch.Generator().manual_seed(self.seed)
+        return self.reference[torch.randperm(len(self.reference), generator=generator)[:count]]
+
 
 @dataclass(kw_only=True, eq=False)
 class Detector(ABC):

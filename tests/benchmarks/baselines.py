@@ -52,9 +52,10 @@ def baselines():
     size = fastest({s: Entry(partial(fit_peer, knn, s, queries), QUERIES) for s in (16, 32, 128)})
     for work, (name, make) in contests.items():
         classifiers = {precision: subject.classifier(precision) for precision in PRECISIONS}
+        settings = {"references": REFERENCES} if work == "LID" else {}  # As many as the peer.
         peer = Entry(partial(fit_peer, make, size), REFERENCES)
         fits = {
-            p: Entry(partial(make_detector(name).fit, c, data), REFERENCES)
+            p: Entry(partial(make_detector(name, **settings).fit, c, data), REFERENCES)
             for p, c in classifiers.items()
         }
         race([peer, *fits.values()], rounds=1)

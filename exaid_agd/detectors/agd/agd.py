@@ -51,7 +51,7 @@ class Agd(FeatureDetector):
     }
 
     top_k: int = 4
-    mu: float = 8  # The perturbation is uniform within this many grey levels.
+    mu: float | Sequence[float] = 8  # The perturbation is uniform within this many grey levels.
     # The paper's epsilon_0. A small step sees attacks near the boundary, a large one those far in.
     step: float | Sequence[float] = (0.0013, 0.01)
     layers: Sequence[str] = (LATE_STAGE, "embedding", "logits")
@@ -67,7 +67,8 @@ class Agd(FeatureDetector):
     def __post_init__(self) -> None:
         for name in ("top_k", "perturbations", "references", "trees", "leaf_size"):
             require_count(name, getattr(self, name))
-        require_between("mu", self.mu, 0, 255)
+        for mu in as_list("mu", self.mu):
+            require_between("mu", mu, 0, 255)
         for step in self._steps:
             require_between("step", step, 1e-6, 1)
         require(
@@ -76,7 +77,7 @@ class Agd(FeatureDetector):
         )
         for name in ("combiner", "stand_in"):
             require_choice(name, getattr(self, name), ("forest", "mean"))
-        Layout(self.top_k, self.perturbations, self._steps, self.layers).columns(self.only)
+        self._layout(self.top_k, self.layers).columns(self.only)
 
     def check(self, classifier: Classifier, images: Tensor) -> None:
         classifier.read(images[:1], [*self._layers_of(classifier, images).values()])
@@ -111,7 +112,7 @@ class Agd(FeatureDetector):
             )
         self._engine = self.classifier.engine(references.pixels.shape)
         self._classes = min(self.top_k, self._engine.classes)
-        layout = Layout(self._classes, self.perturbations, self._steps, list(named))
+        layout = self._layout(self._classes, list(named))
         self._width, self._kept = layout.width, layout.columns(self.only)
         if forest := under("forest", self.state):
             self.forest = Forest(forest, len(self._kept))
@@ -137,9 +138,9 @@ class Agd(FeatureDetector):
         return torch.cat(cosines, 2).flatten(1)
 
     def perturbed(self, images: Tensor) -> Tensor:
-        """(perturbations, N, C, H, W). The noise follows from the key and the image alone."""
-        noise = uniform_noise(images, self.state, self.perturbations) * self.mu / 255
-        return (images + noise).clamp(0, 1)
+        """(copies, N, C, H, W). The noise follows from the key and the image alone."""
+        noise = uniform_noise(images, self.state, self.perturbations)
+        return torch.cat([images + noise * mu / 255 for mu in as_list("mu", self.mu)]).clamp(0, 1)
 
     def judge(self, features: Tensor) -> Tensor:
         kept = features.cpu()[:, self._kept]
@@ -169,6 +170,9 @@ class Agd(FeatureDetector):
         if set(as_list("layer", self.only.get("layer", ()), True)) - {*found} or not found:
             raise NotEvaluated(f"The network has {len(stages)} stages, and so lacks that layer.")
         return found
+
+    def _layout(self, classes: int, layers: Sequence[str]) -> Layout:
+        return Layout(classes, as_list("mu", self.mu), self.perturbations, self._steps, layers)
 
     @property
     def _steps(self) -> tuple[float, ...]:

@@ -1,11 +1,11 @@
 """Local intrinsic dimensionality (Ma et al., 2018): -k / sum_i log(r_i / r_k), for each stage.
 
-The r_i are distances to the k nearest references. The original takes them from a batch that holds
-the query's own clean twin, which no deployment has.
+The r_i are distances to the k nearest of a sample of references. The original takes them from a
+batch that holds the query's own clean twin, which no deployment has.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -30,14 +30,17 @@ class Lid(FeatureDetector):
     supervised = reads_stages = smooth = True
 
     neighbours: int | Sequence[int] = (10, 20, 50, 100)  # The best is kept.
+    references: int = 100  # The original's batch. Among thousands, attacks stand out less.
 
     def __post_init__(self) -> None:
         for count in (counts := as_list("neighbours", self.neighbours)):
             require_count("neighbours", count, least=2)
+        require_count("references", self.references, least=2)
         require(self.supervised or len(counts) == 1, "Choosing among neighbours needs attacks.")
 
     def learn(self, classifier: Classifier, data: FitData) -> Arrays:
-        state = nested("neighbours", fit_neighbours(classifier, data))
+        sample = replace(data, reference=data.sample(self.references))
+        state = nested("neighbours", fit_neighbours(classifier, sample))
         self.load(classifier, state)
 
         def logarithms(images: ImageSet) -> Tensor:

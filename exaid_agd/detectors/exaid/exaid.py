@@ -72,10 +72,7 @@ class ExaidUnknown(FeatureDetector):
         from exaid_agd.detectors.exaid.training import train_heads
 
         self._check_size(classifier, data.clean)
-        order = torch.randperm(
-            len(data.reference), generator=torch.Generator().manual_seed(data.seed)
-        )
-        state = {"background": data.reference.pixels[order[: self.background]]}
+        state = {"background": data.sample(self.background).pixels}
         if self.heads == "evidence":
             state |= trained_opinion(classifier, data, self.trunk_steps)
         self.load(classifier, state)
