@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from exaid_agd import InputError
+from exaid_agd.data import spill
 from exaid_agd.data.class_names import map_folders, read_class_list
-from exaid_agd.data.datasets import load_dataset
+from exaid_agd.data.datasets import Dataset, load_dataset
 from exaid_agd.data.decode import Preprocessing
 from exaid_agd.data.images import image_hashes
-from exaid_agd.data.sources import class_folders, image_files
+from exaid_agd.data.sources import Source, class_folders, image_files
 from exaid_agd.data.splits import split_rows
 from tests.folders import write_folder
 
@@ -170,3 +171,15 @@ def test_an_unclear_mapping_is_not_guessed(folders, classes, names, cause):
 def test_a_class_list_saved_on_windows(tmp_path):
     (path := tmp_path / "classes.txt").write_bytes("café \r\ndog\r\n\r\n".encode("utf-8-sig"))
     assert read_class_list(path) == ["café", "dog"]
+
+
+def test_large_sets_lie_in_files_and_hold_the_same_images(digits, monkeypatch):
+    monkeypatch.setattr(spill, "MOST_BYTES_IN_MEMORY", 100)
+    halves = (Source.of(part.pixels, part.labels) for part in (digits[:900], digits[900:]))
+    rows, mask = torch.tensor([1000, 3, 1400, 3, 900]), digits.labels == 4
+    found = [Dataset.of(*halves).source.take(rows), digits[rows], digits[mask]]
+    for images, index in zip(found, (rows, rows, mask), strict=True):
+        assert torch.equal(images.pixels, digits.pixels[index])
+        assert not images.pixels.untyped_storage().resizable()  # Torch's own memory would be.
+    with pytest.raises(OSError, match="no room for"):
+        spill.empty((2**50,), torch.uint8)

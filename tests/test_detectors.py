@@ -99,8 +99,8 @@ def test_an_ablation_of_agd_keeps_the_features_that_it_names(classifier, fit_dat
         return fit_detector(detector, classifier, fit_data, PLAN)
 
     whole = {"top_k": 3, "step": [0.001, 0.01], "layers": ["stage1", "logits"], "perturbations": 2}
-    whole["mu"] = [2, 8]
-    only = {"rank": [1, 2], "step": 0.01, "layer": "logits", "copy": 1, "mu": 8}
+    whole["mu"] = [8, 3]
+    only = {"rank": [1, 2], "step": 0.01, "layer": "logits", "copy": 1, "mu": 3}
     sliced = mean_of(**whole, only=only)
     direct, images = mean_of(top_k=2, step=0.01, layers=["logits"]), digits.pixels[500:520]
     torch.testing.assert_close(sliced.score(images), direct.score(images))

@@ -1,5 +1,6 @@
 """Sweeps that are killed, reordered or out of space."""
 
+import os
 import time
 from dataclasses import dataclass
 
@@ -7,10 +8,12 @@ import pytest
 import torch
 
 from exaid_agd.attacks import PGD, run_attack
+from exaid_agd.cli import time_left
 from exaid_agd.experiment.store import Store
 from tests.sweeps import start, sweep
 
-GRID = ("-m", "detector=fused,agd", "attack=pgd,square", "noise=0.2")
+TRUNK = "scale.trunk_steps=16"  # Several epochs, so that one can be the last before a kill.
+GRID = ("-m", "detector=fused,agd", "attack=pgd,square", "noise=0.2", TRUNK)
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +28,7 @@ def test_a_killed_sweep_resumes_with_the_same_results(unbroken, tmp_path):
     for pattern, count in (
         ("classifier/*.ckpt", 1),
         ("attack/*.safetensors", 4),
+        ("trunk/*.ckpt", 1),
         ("detector/*s", 1),
     ):
         process, _ = start(tmp_path, *GRID)
@@ -39,7 +43,7 @@ def test_a_killed_sweep_resumes_with_the_same_results(unbroken, tmp_path):
 
 
 def test_the_order_of_jobs_changes_nothing_and_the_console_stays_quiet(unbroken, tmp_path):
-    other = sweep(tmp_path, "-m", "detector=agd,fused", "attack=square,pgd", "noise=0.2")
+    other = sweep(tmp_path, "-m", "detector=agd,fused", "attack=square,pgd", "noise=0.2", TRUNK)
     assert other.scores[::-1] == unbroken.scores
     assert other.done.stderr == ""
     assert all("Lightning" not in line and "GPU" not in line for line in other.done.stdout.split())
@@ -64,6 +68,19 @@ def test_a_long_attack_resumes_part_way(classifier, digits, tmp_path, monkeypatc
     assert torch.equal(
         resumed.images.pixels, run_attack(classifier, PGD(), digits[:35]).images.pixels
     )
+
+
+def test_a_long_sweep_says_how_much_time_is_left(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(time_left, "SECONDS_BETWEEN_LINES", 0.01)
+    for job in range(3):
+        (tmp_path / str(job)).mkdir()
+        (result := tmp_path / f"{job}/result.json").touch()
+        os.utime(result, (0, time.time() + (60 if job else -60)))  # One is an earlier sweep's.
+    with caplog.at_level("INFO"), time_left.saying_time_left(tmp_path, 5):
+        while not caplog.messages:
+            time.sleep(0.01)
+    assert caplog.messages[0].startswith("2 of 5 jobs are done.")
+    assert "about 3 min" in time_left.time_left(2, 5, 120)
 
 
 def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written(tmp_path):

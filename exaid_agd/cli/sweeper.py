@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue
 
 from exaid_agd.cli.grids import Axes, jobs_of
+from exaid_agd.cli.time_left import saying_time_left
 from exaid_agd.errors import InputError, UnknownSetting, require
 from exaid_agd.experiment.parsing import parse_job
 from exaid_agd.experiment.store import key_of
@@ -52,7 +53,8 @@ class GridSweeper(Sweeper):
             raise SystemExit(f"Error: {error}") from None
         folder = Path(self.master.hydra.sweep.dir)
         try:
-            returns = self.runner.launch(jobs, initial_job_idx=0)
+            with saying_time_left(folder, len(jobs)):
+                returns = self.runner.launch(jobs, initial_job_idx=0)
         finally:
             if any(folder.glob("*/result.json")):
                 print((report := write_report(folder)).summary)

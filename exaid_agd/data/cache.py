@@ -1,15 +1,18 @@
 """How a step offers its result for reuse, without knowing whether anything keeps it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Protocol
+from pathlib import Path
 
-import torch
 from torch import Tensor
+
+from exaid_agd.data import spill
 
 Arrays = dict[str, Tensor]
 
 
-class Cache(Protocol):
+class Cache:
+    """This one keeps nothing."""
+
     def __call__(
         self, stage: str, inputs: Mapping[str, object], compute: Callable[[], Arrays]
     ) -> Arrays:
@@ -17,10 +20,16 @@ class Cache(Protocol):
 
         `inputs` holds JSON values and dataclasses; images enter by their fingerprint.
         """
+        return compute()
+
+    def resumable(
+        self, stage: str, inputs: Mapping[str, object], compute: Callable[[Path | None], Arrays]
+    ) -> Arrays:
+        """Likewise, but `compute` may get a checkpoint's path, to write and to resume from."""
+        return compute(None)
 
 
-def no_cache(stage: str, inputs: Mapping[str, object], compute: Callable[[], Arrays]) -> Arrays:
-    return compute()
+no_cache = Cache()
 
 
 def joined(count: int, size: int, part: Callable[[slice], Arrays]) -> Arrays:
@@ -36,7 +45,7 @@ def joined(count: int, size: int, part: Callable[[slice], Arrays]) -> Arrays:
                 whole[name] = whole.get(name, 0) + array
                 continue
             if name not in whole:
-                whole[name] = torch.empty(count, *array.shape[1:], dtype=array.dtype)
+                whole[name] = spill.empty((count, *array.shape[1:]), array.dtype)
             whole[name][rows] = array
     return whole
 

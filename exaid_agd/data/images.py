@@ -1,4 +1,4 @@
-"""Labelled images in memory."""
+"""Labelled images as tensors."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,8 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+
+from exaid_agd.data import spill
 
 # Pixels converted to float at a time: 128 CIFAR-10 images.
 BATCH_PIXELS = 128 * 32 * 32
@@ -44,7 +46,8 @@ def image_hashes(images: Tensor, key: bytes = b"") -> Tensor:
     """One 63-bit hash per image, of its pixels at 8 bits."""
     hashes = (
         hashlib.blake2b(raw_bytes(image), key=key, digest_size=8).digest()
-        for image in to_bytes(images).cpu()
+        for batch in images.split(batch_size_for(images.shape))
+        for image in to_bytes(batch).cpu()
     )
     return torch.tensor([int.from_bytes(h, "little") >> 1 for h in hashes], dtype=torch.int64)
 
@@ -60,7 +63,7 @@ class ImageSet:
         return len(self.labels)
 
     def __getitem__(self, rows: slice | Tensor) -> "ImageSet":
-        return ImageSet(self.pixels[rows], self.labels[rows])
+        return ImageSet(spill.take(self.pixels, rows), self.labels[rows])
 
     @property
     def images(self) -> Tensor:

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from exaid_agd.data import spill
 from exaid_agd.data.decode import FileLike, Preprocessing
 from exaid_agd.data.sources import Source, decode_all
 from exaid_agd.errors import InputError, require
@@ -31,7 +32,7 @@ def parquet_source(files: Sequence[Path], preprocessing: Preprocessing) -> Sourc
             return f"Row {row} of {files[0].parent}", io.BytesIO(next(cells))
 
         pixels = decode_all(ordered, locate, preprocessing)
-        return pixels if torch.equal(ordered, rows) else pixels[places]
+        return pixels if torch.equal(ordered, rows) else spill.take(pixels, places)
 
     return Source(torch.cat(labels), read)
 

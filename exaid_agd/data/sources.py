@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
+from exaid_agd.data import spill
 from exaid_agd.data.decode import FileLike, Preprocessing, read_image, upright_rgb
 from exaid_agd.data.files import looks_like_image, raise_error, walk
 from exaid_agd.data.images import ImageSet, to_bytes, to_float
@@ -35,8 +36,12 @@ class Source:
     def followed_by(self, other: "Source") -> "Source":
         def read(rows: Tensor) -> Tensor:
             ours = rows < len(self)
-            pixels = torch.cat([self.read(rows[ours]), other.read(rows[~ours] - len(self))])
-            return pixels[(~ours).argsort(stable=True).argsort()]
+            first, second = self.read(rows[ours]), other.read(rows[~ours] - len(self))
+            if not len(first) or not len(second):
+                return first if len(first) else second
+            pixels = spill.empty((len(rows), *first.shape[1:]), first.dtype)
+            pixels[ours], pixels[~ours] = first, second
+            return pixels
 
         return Source(torch.cat([self.labels, other.labels]), read)
 
@@ -49,7 +54,7 @@ def decode_all(
 ) -> Tensor:
     """`locate` gives a row's name, for errors, and its file. With `skip`, a row that cannot be
     read is reported there and left out."""
-    pixels, count = torch.empty(len(rows), *preprocessing.shape, dtype=torch.uint8), 0
+    pixels, count = spill.empty((len(rows), *preprocessing.shape), torch.uint8), 0
     for row in tqdm(rows.tolist(), "reading", leave=False, disable=None):
         name, file = locate(row)
         try:
@@ -125,7 +130,9 @@ def item_source(items: Any, preprocessing: Preprocessing) -> Source:
         return to_bytes(image)
 
     def read(rows: Tensor) -> Tensor:
-        none = torch.empty(0, *preprocessing.shape, dtype=torch.uint8)
-        return torch.cat([none, *(pixels_of(row)[None] for row in rows.tolist())])
+        pixels = spill.empty((len(rows), *preprocessing.shape), torch.uint8)
+        for place, row in enumerate(rows.tolist()):
+            pixels[place] = pixels_of(row)
+        return pixels
 
     return Source(torch.tensor([int(items[row][1]) for row in range(len(items))]), read)

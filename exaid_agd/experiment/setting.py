@@ -102,9 +102,8 @@ def _trained(
 ) -> Arrays:
     require(len(train) > 1, "No rows are left to train the classifier on.")
     inputs = {"model": model, "images": train.fingerprint, "seed": seed, "precision": job.precision}
-    checkpoint = store.path("classifier", inputs).with_suffix(".ckpt")
 
-    def compute() -> Arrays:
+    def compute(checkpoint: Path | None) -> Arrays:
         from exaid_agd.models.training import train_classifier
 
         assert model.recipe
@@ -113,6 +112,4 @@ def _trained(
         losses = train_classifier(network, train, model.recipe, seed, *hardware, checkpoint)
         return nested("weights", network.network.state_dict()) | {"curves.classifier": losses}
 
-    trained = store("classifier", inputs, compute)
-    checkpoint.unlink(missing_ok=True)
-    return trained
+    return store.resumable("classifier", inputs, compute)

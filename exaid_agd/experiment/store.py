@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from exaid_agd.atomic import atomic_path
-from exaid_agd.data.cache import Arrays
+from exaid_agd.data.cache import Arrays, Cache
 from exaid_agd.data.files import raise_error, walk
 from exaid_agd.data.images import raw_bytes
 from exaid_agd.imports import source_digest
@@ -54,8 +54,8 @@ def _file_signature(path: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Store:
-    """A `Cache` that keeps each result as one safetensors file."""
+class Store(Cache):
+    """Keeps each result as one safetensors file."""
 
     root: Path
     context: Mapping[str, object] = field(default_factory=dict)  # Part of every key.
@@ -85,6 +85,14 @@ class Store:
             _write(arrays, path)
             self.computed.append(f"{stage}/{path.stem}")
             return arrays
+
+    def resumable(
+        self, stage: str, inputs: Mapping[str, object], compute: Callable[[Path | None], Arrays]
+    ) -> Arrays:
+        checkpoint = self.path(stage, inputs).with_suffix(".ckpt")
+        arrays = self(stage, inputs, lambda: compute(checkpoint))
+        checkpoint.unlink(missing_ok=True)
+        return arrays
 
 
 def _checksum(arrays: Arrays) -> dict[str, str]:

@@ -11,6 +11,7 @@ from tabulate import tabulate
 from tests.benchmarks import peers
 from tests.benchmarks.baselines import baselines
 from tests.benchmarks.guards import guards
+from tests.benchmarks.memory import memory
 from tests.benchmarks.precision import precision
 from tests.benchmarks.racing import DEVICE, PRECISIONS, matmul_flops
 from tests.benchmarks.subjects import SUBJECTS, data_folder
@@ -19,7 +20,8 @@ from tests.benchmarks.training import accuracy, training
 
 PER_NETWORK = {suite.__name__: suite for suite in (peers.deepshap, peers.agd, peers.pgd, peers.cw)}
 OTHERS = {
-    suite.__name__: suite for suite in (baselines, training, precision, sweeps, guards, accuracy)
+    suite.__name__: suite
+    for suite in (baselines, training, precision, sweeps, memory, guards, accuracy)
 }
 USUAL = [name for name in PER_NETWORK | OTHERS if name != "accuracy"]
 

@@ -5,6 +5,8 @@ strong attacks look cleanest of all. Used only as weights that sum to one, the m
 look and nothing about confidence.
 """
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -32,9 +34,8 @@ def trained_opinion(classifier: Classifier, data: FitData, steps: int) -> Arrays
     from exaid_agd.detectors.exaid.training import train_opinion
 
     inputs = {"images": data.reference.fingerprint, "steps": steps, "seed": data.seed}
-    return data.cache(
-        "trunk", inputs, lambda: train_opinion(classifier, data.reference, steps, data.seed)
-    )
+    train = partial(train_opinion, classifier, data.reference, steps, data.seed)
+    return data.cache.resumable("trunk", inputs, train)
 
 
 class Opinion(nn.Module):

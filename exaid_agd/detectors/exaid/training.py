@@ -1,6 +1,7 @@
 """Lightning training of EXAID's heads and of the second classifier that they read."""
 
 import math
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -54,7 +55,9 @@ def train_heads(heads: nn.Module, examples: Arrays, epochs: int, device: torch.d
     return nested("heads", heads.cpu().state_dict()) | {"curves.heads": module.losses.cpu()}
 
 
-def train_opinion(classifier: Classifier, reference: ImageSet, steps: int, seed: int) -> Arrays:
+def train_opinion(
+    classifier: Classifier, reference: ImageSet, steps: int, seed: int, checkpoint: Path | None
+) -> Arrays:
     batches = reference.pixels.split(batch_size_for(reference.pixels.shape))
     small = ImageSet(torch.cat([to_bytes(shrink(to_float(b))) for b in batches]), reference.labels)
     mirror = _mirroring_keeps_class(classifier, reference[:256])
@@ -72,7 +75,9 @@ def train_opinion(classifier: Classifier, reference: ImageSet, steps: int, seed:
         classes = classifier.engine(reference.pixels.shape).classes
         opinion = Opinion(reference.pixels.shape[1], classes, mirror)
     hardware = (classifier.device, classifier.precision)
-    losses = train_classifier(opinion, small, recipe, seed, *hardware, subject="the second opinion")
+    losses = train_classifier(
+        opinion, small, recipe, seed, *hardware, checkpoint, "the second opinion"
+    )
     return nested("opinion", opinion.cpu().state_dict()) | {"curves.opinion": losses}
 
 

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from exaid_agd.classifier import Classifier
 from exaid_agd.classifier.observed import is_correct
-from exaid_agd.data.images import ImageSet, to_bytes
+from exaid_agd.data.cache import Arrays, joined
+from exaid_agd.data.images import ImageSet, batch_size_for, to_bytes
 from exaid_agd.detectors.detector import FitData
 from exaid_agd.errors import require
 
@@ -41,11 +42,17 @@ def noisy_twins(data: FitData) -> list[ImageSet]:
     """The attacks' perturbations with random signs: their size without their aim. There are at
     most about as many as clean images."""
     every = max(1, round(sum(map(len, data.sources)) / len(data.clean)))
-    generator, twins = torch.Generator().manual_seed(data.seed), []
-    for sources, attacked in zip(data.sources, data.attacked, strict=False):
-        clean, change = sources[::every], attacked[::every].images - sources[::every].images
-        signs = 2 * torch.randint(2, change.shape, generator=generator) - 1
-        noisy = (clean.images + signs * change).clamp(0, 1)
-        rounded = attacked.pixels.dtype == torch.uint8
-        twins.append(ImageSet(to_bytes(noisy) if rounded else noisy, clean.labels))
-    return [images for images in twins if len(images)]
+    generator = torch.Generator().manual_seed(data.seed)
+    pairs = zip(data.sources, data.attacked, strict=False)
+    return [_twins(s[::every], a[::every], generator) for s, a in pairs if len(a)]
+
+
+def _twins(sources: ImageSet, attacked: ImageSet, generator: torch.Generator) -> ImageSet:
+    def batch(rows: slice) -> Arrays:
+        clean = sources[rows].images
+        signs = 2 * torch.randint(2, clean.shape, generator=generator) - 1
+        noisy = (clean + signs * (attacked[rows].images - clean)).clamp(0, 1)
+        return {"pixels": to_bytes(noisy) if attacked.pixels.dtype == torch.uint8 else noisy}
+
+    size = batch_size_for(sources.pixels.shape)
+    return ImageSet(joined(len(sources), size, batch)["pixels"], sources.labels)

@@ -46,7 +46,8 @@ class References:
         outputs = outputs_of(classifier, images, cache)
         correct = outputs["logits"].argmax(1) == images.labels
         require(correct.any(), "The classifier gets every reference image wrong.")
-        return cls(images.pixels[correct], images.labels[correct], outputs["embedding"][correct])
+        kept = images[correct]
+        return cls(kept.pixels, kept.labels, outputs["embedding"][correct])
 
     @classmethod
     def from_state(cls, state: Arrays) -> "References":
