@@ -13,6 +13,6 @@ attacks:
   adaptive_orthogonal: {images: 240, steps: 100}
 epochs: 24
 second_model_epochs: 10
-trunk_steps: 1800
+trunk_steps: 5400
 background: {default: 4, paper: 16}
 resamples: 1000

@@ -45,7 +45,7 @@ class ExaidUnknown(FeatureDetector):
     wrong_negatives: bool = True
     adversarial_negatives: bool = False
     epochs: int = 6
-    trunk_steps: int = 1800
+    trunk_steps: int = 5400
 
     def __post_init__(self) -> None:
         require_choice("heads", self.heads, ("evidence", "maps"))

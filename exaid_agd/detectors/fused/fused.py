@@ -45,7 +45,7 @@ class Fused(FeatureDetector):
     parts: Sequence[str] = ("confidence", "median", "shift", "noise", "density", "second_opinion")
     without: str | Sequence[str] = ()  # Parts to leave out, and
     besides: str | Sequence[str] = ()  # to add, for ablations.
-    trunk_steps: int = 1800
+    trunk_steps: int = 5400
 
     def __post_init__(self) -> None:
         require_count("trunk_steps", self.trunk_steps)
