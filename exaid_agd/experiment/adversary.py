@@ -98,11 +98,11 @@ def resubmit(
     return needed
 
 
-def score_noise(defence: Defence, attacked: ImageSet, times: int, seed: int) -> float:
+def score_noise(defence: Defence, attacked: ImageSet, times: int, seed: int, cache: Cache) -> float:
     """How far a score moves when the detector's noise is drawn again, in clean deviations."""
     copies = attacked[torch.arange(len(attacked[:REDRAWN_IMAGES])).repeat_interleave(times)]
     with seeded(seed):
-        scores, _ = defence.judge(_nudged(copies, copies, 1.0))
+        scores, _ = defence.judge(_nudged(copies, copies, 1.0), cache)
     return float(scores.view(-1, times).std(1).mean() / defence.calibration.clean.scores.std())
 
 

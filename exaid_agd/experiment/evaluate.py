@@ -85,5 +85,7 @@ def _attackers_view(trial: Trial, flagged: torch.Tensor) -> dict[str, float]:
             if times <= threat.resubmissions:
                 metrics[f"evasion_after_{times}"] = (evaded + int((needed <= times).sum())) / count
     if threat.redraws > 1 and len(fooling):
-        metrics["score_noise"] = score_noise(trial.defence, fooling, threat.redraws, seed)
+        metrics["score_noise"] = score_noise(
+            trial.defence, fooling, threat.redraws, seed, trial.cache
+        )
     return metrics
