@@ -62,6 +62,14 @@ hydra:
   job_logging:  # Libraries' chatter stays off the console.
     root: {level: WARNING}
     loggers: {exaid_agd: {level: INFO}}
+  help:
+    header: |
+      Compare detectors of adversarial images. Without overrides: CIFAR-10 and ResNet-18.
+
+        python -m exaid_agd +experiment=quickstart
+        python -m exaid_agd dataset=digits model=small detector=agd,margin noise=0.1
+
+      `exaid-agd list` describes each of the names below.
   job:
     name: exaid_agd
   sweep:

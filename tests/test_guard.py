@@ -1,6 +1,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,7 +13,10 @@ from exaid_agd import Classifier, Guard, InputError
 from exaid_agd.attacks import FGSM, PGD
 from exaid_agd.classifier.hardware import has_bfloat16
 from exaid_agd.data.images import image_hashes
+from exaid_agd.guard.card import Rate
 from exaid_agd.guard.steps import attack_correct
+from exaid_agd.models.architectures import small
+from exaid_agd.seeding import seeded
 from tests.folders import write_folder
 
 
@@ -77,7 +81,7 @@ def test_without_labels_the_predictions_stand_in(classifier, digits, tmp_path):
     expected = quick(classifier, pixels, classifier.predict(pixels), insist=True)
     flat = quick(classifier, write_folder(tmp_path, digits[:150], flat=True))
     assert_same(flat(digits.pixels[600:]), expected(digits.pixels[600:]))
-    assert "no labels" in str(flat.card)
+    assert "Without labels" in str(flat.card)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +122,21 @@ def test_real_training_images_are_refused(labelled, cifar_resnet, cifar):
         quick(
             Classifier(cifar_resnet, 0.47, 0.25), train.pixels, train.labels if labelled else None
         )
+
+
+def test_mistakes_are_named_without_labels_too(digits_network, digits):
+    with pytest.raises(InputError, match=r"times the spread .* normalisation"):
+        quick(Classifier(digits_network, 0.3, 0.1), digits.pixels[:300], None)
+    with seeded(0), pytest.raises(InputError, match="weights are missing"):
+        quick(Classifier(small(10, 1), 0.3, 0.4), digits.pixels[:300], None)
+    card = str(quick(Classifier(digits_network, 0.3, 0.4), digits.pixels[:300], None).card)
+    assert "For 1x8x8 images, with mean 0.3 and std 0.4." in card
+    assert "accuracy was not checked" in card
+
+
+def test_the_card_says_when_a_guard_is_no_better_than_chance(guard):
+    assert "chance" not in str(guard.card)
+    assert "chance" in str(replace(guard.card, detection={"pgd": Rate(6, 100)}))
 
 
 def test_one_can_insist_on_training_images(classifier, all_digits):
@@ -226,3 +245,8 @@ def test_an_attacked_image_saved_as_png_gets_the_same_verdict(guard, classifier,
     attacked = attack_correct(classifier, PGD(epsilon=0.2), digits[600:610], 0)[1].successful
     files = sorted(write_folder(tmp_path, attacked, flat=True).iterdir())
     assert_same(guard(guard.read(files)), guard(attacked.images))
+    with files[1].open("rb") as opened:
+        assert torch.equal(guard.read([files[0].read_bytes(), opened]), guard.read(files[:2]))
+    for upload, cause in ((b"text", "File 0: not a readable"), (3, "File 0 must be a path")):
+        with pytest.raises(InputError, match=cause):
+            guard.read([upload])

@@ -14,6 +14,7 @@ from exaid_agd.experiment.results import Result
 from exaid_agd.report import figures, write_report
 from exaid_agd.report.grid import grids_of
 from exaid_agd.report.styles import LOOKS, styles_of
+from exaid_agd.text import percent_interval
 
 COUNT = 100
 
@@ -26,7 +27,7 @@ def job(folder, detector, attack, shift, fooled=COUNT, setting=(), **identity):
         **{"seed": 0, "variant": {}, **identity},
     }
     place = folder / str(len(list(folder.glob("*/result.json"))))
-    described = (place, identity, {"scale.stand_in": False, **dict(setting)}, {})
+    described = (place, identity, {"scale.stand_in": False, "fpr": 0.05, **dict(setting)}, {})
     if shift is None:
         Result(*described, error="out of luck").write()
         return Result.read(place)
@@ -82,6 +83,20 @@ def test_sweeps_merge_and_seeds_are_averaged(tmp_path):
     (row,) = table(tmp_path, "auroc-1")
     assert row["agd"].startswith(f"{np.mean(values):.1f} ± {np.std(values, ddof=1):.1f}")
     assert "seed 0, fpr=0.01" in (tmp_path / "report.html").read_text()
+
+
+def test_a_section_names_its_scale_and_only_the_sizes_that_were_changed(tmp_path):
+    sizes = [("laptop", 600, 24), ("laptop", 900, 24), ("paper", 10000, 100)]
+    settings = (dict(zip(("scale.name", "test", "epochs"), s, strict=True)) for s in sizes)
+    grids = grids_of([job(tmp_path, "agd", "pgd", 1, setting=each) for each in settings])
+    assert [grid.title.partition("seed 0, ")[2] for grid in grids] == [
+        *("scale=laptop, test=600", "scale=laptop, test=900", "scale=paper")
+    ]
+
+
+def test_an_interval_is_rounded_outward():
+    assert percent_interval(0.9962, 0.9991) == "[99, 100]"
+    assert percent_interval(0.57, 0.58) == "[57, 58]"
 
 
 @pytest.mark.usefixtures("no_figures")

@@ -10,6 +10,8 @@ from exaid_agd.cli.main import main
 from exaid_agd.experiment.dashboard import build_dashboard
 from exaid_agd.experiment.results import Result
 from exaid_agd.experiment.tracking import log_job, log_sweep
+from exaid_agd.models.architectures import small
+from exaid_agd.models.weights import load_weights
 from tests.sweeps import sweep
 
 PLUGIN = ("detector=plugin", "detector.name=tests.plugins:Roughness")
@@ -83,22 +85,15 @@ def test_the_users_own_images_are_uploaded_only_on_request(asked, two_jobs, tmp_
 
 
 def test_a_guard_is_uploaded_on_request_and_is_the_one_that_was_measured(
-    tmp_path, digits_network, digits, monkeypatch
+    tmp_path, digits, monkeypatch
 ):
-    from safetensors.torch import save_file
-
     monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path))
-    save_file(digits_network.state_dict(), tmp_path / "weights.safetensors")
-    model = ("model=small", f"model.weights={tmp_path / 'weights.safetensors'}")
     rows = ("dataset=digits", "dataset.rows.train=[0,300]", "dataset.rows.test=[300,340]")
-    done = sweep(
-        tmp_path, *model, *rows, "detector=lid", "wandb.upload_guard=true", wandb="offline"
-    )
+    done = sweep(tmp_path, *rows, "detector=lid", "wandb.upload_guard=true", wandb="offline")
     job = done.folder / "0"
     assert "guard" in [artifact.type for artifact in wandb_records(job)["artifact"]]
-    verdict = Guard.load(job / "fitted.guard", Classifier(digits_network, 0.3, 0.4))(
-        digits.pixels[:40]
-    )
+    load_weights(network := small(10, 1), job / "classifier.safetensors")
+    verdict = Guard.load(job / "fitted.guard", Classifier(network, 0.3, 0.4))(digits.pixels[:40])
     assert verdict.score.tolist() == pytest.approx(Result.read(job).scores.score[:40], abs=1e-3)
 
 

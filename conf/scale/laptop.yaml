@@ -1,4 +1,5 @@
 # Two cores.
+name: laptop
 stand_in: false
 images: {train: 20000, reference: 20000, fit: 1000, calibration: 500, test: 600}  # At most.
 imagenet_images: {train: 0, reference: 1000, fit: 150, calibration: 60, test: 120}

@@ -1,4 +1,5 @@
 # The papers' sizes, for a GPU. Null takes the whole split.
+name: paper
 stand_in: false
 images: {train: null, reference: 20000, fit: 10000, calibration: null, test: null}
 imagenet_images: {train: 0, reference: 10000, fit: 20000, calibration: null, test: 20000}

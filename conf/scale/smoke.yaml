@@ -1,4 +1,5 @@
 # Seconds. Checks that everything runs; its numbers mean nothing.
+name: smoke
 stand_in: true  # The digits and the small model replace downloads and training; grids shrink.
 images: {train: 600, reference: 220, fit: 60, calibration: 40, test: 40}
 imagenet_images: {train: 0, reference: 20, fit: 10, calibration: 20, test: 10}

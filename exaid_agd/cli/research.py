@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from exaid_agd.cli.catalogue import GROUPS, choices
 from exaid_agd.cli.main import CLEAN
-from exaid_agd.errors import require_between
+from exaid_agd.errors import require, require_between
 from exaid_agd.experiment import housekeeping
 from exaid_agd.experiment.dashboard import build_dashboard
 from exaid_agd.text import printable
@@ -23,6 +23,7 @@ def report(options: Namespace) -> int:
 
 def cache(options: Namespace) -> int:
     require_between("--days", options.days, 0, 1e6)
+    require(options.prune or not options.stage, "--stage says what to remove: add --prune.")
     entries = housekeeping.list_entries(options.folder)
     if options.prune:
         removed = housekeeping.prune(entries, options.days, options.stage)

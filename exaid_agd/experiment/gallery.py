@@ -1,6 +1,8 @@
 """A few of a job's attacked images, for the report: the two worst misses and a typical one."""
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from exaid_agd.data.cache import Arrays
 from exaid_agd.data.images import to_bytes, to_float
@@ -10,7 +12,8 @@ from exaid_agd.guard.fitting import SHOWN_REFERENCES
 from exaid_agd.guard.pictures import coloured, explainer_for
 
 BACKGROUND = 4
-COLUMNS = ("Clean", "Attacked", "Perturbation, scaled", "Explanation", "Prototype")
+TILE, FRAME = 96, 3  # In pixels. Smaller images are enlarged to about a tile.
+COLUMNS = ("Clean", "Attacked", "Perturbation", "Explanation", "Prototype")
 
 
 def draw_gallery(trial: Trial, scored: Arrays) -> Arrays:
@@ -32,6 +35,11 @@ def draw_gallery(trial: Trial, scored: Arrays) -> Arrays:
         torch.stack([coloured(each) for each in maps]),
         to_float(references.pixels[references.nearest(observed)]),
     )
-    rows = torch.cat([to_bytes(panel).expand(-1, 3, -1, -1) for panel in panels], 3)
+    rows = torch.cat([_framed(panel) for panel in panels], 3)
     examples = {name: column[chosen] for name, column in scored.items() if name != "kind"}
     return {"picture": torch.cat(list(rows), 1), "size": largest.flatten()} | examples
+
+
+def _framed(images: Tensor) -> Tensor:
+    enlarged = F.interpolate(images, scale_factor=max(1, TILE // max(images.shape[2:])))
+    return to_bytes(F.pad(enlarged, [FRAME] * 4, value=0.85)).expand(-1, 3, -1, -1)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from safetensors.torch import save_model
+
 from exaid_agd.atomic import atomic_path
 from exaid_agd.data.cache import Arrays, under
 from exaid_agd.data.decode import to_pillow
@@ -19,6 +21,8 @@ from exaid_agd.experiment.store import Store
 from exaid_agd.experiment.tracking import GUARD_FILE, log_job
 from exaid_agd.experiment.trial import Trial
 from exaid_agd.guard.file import write_guard
+
+WEIGHTS_FILE = "classifier.safetensors"
 
 
 def run_job(config: dict[str, Any], folder: Path) -> None:
@@ -65,4 +69,7 @@ def _write_extras(job: Job, config: dict[str, Any], store: Store, folder: Path) 
         rows, attacked = trial.attempts.rows, trial.attempts.attacked
         export(folder / "images", trial.setting.test_rows[rows], trial.test[rows], attacked)
     if config["save_guard"] or config["wandb"]["upload_guard"]:
-        write_guard(Trial(job, store).guard(), folder / GUARD_FILE)
+        write_guard((trial := Trial(job, store)).guard(), folder / GUARD_FILE)
+        if job.model.recipe:  # A guard opens only with its own classifier.
+            with atomic_path(folder / WEIGHTS_FILE) as path:
+                save_model(trial.classifier.plain.network, str(path))

@@ -8,7 +8,7 @@ from typing import Self
 from torch import Tensor
 
 from exaid_agd.guard.contents import Contents, DataUsed
-from exaid_agd.text import printable
+from exaid_agd.text import percent_interval, printable
 
 CLASSES_SHOWN = 10
 Z = 1.96
@@ -37,8 +37,9 @@ class Rate:
     def __str__(self) -> str:
         if not self.total:
             return "no attack succeeded"
-        low, high = (100 * end for end in self.interval)
-        return f"{self.value:6.1%}  [{low:.0f}, {high:.0f}]  {self.flagged} of {self.total}"
+        return (
+            f"{self.value:6.1%}  {percent_interval(*self.interval)}  {self.flagged} of {self.total}"
+        )
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Card:
 
     detector: str
     fpr: float
+    inputs: str  # The images' shape and normalisation.
     data: DataUsed
     accuracy: float
     false_alarms: Rate
@@ -63,6 +65,7 @@ class Card:
         return cls(
             detector=contents.detector,
             fpr=contents.calibration.fpr,
+            inputs=_describe_inputs(contents),
             data=contents.data,
             accuracy=trials.accuracy,
             false_alarms=Rate.of(clean),
@@ -86,7 +89,7 @@ class Card:
         which = "By class" if len(worst) == len(classes) else f"The worst of {len(classes)} classes"
         lines = [
             f"Guard: {self.detector}, set for {100 * self.fpr:g}% false alarms",
-            *(f"  {line}" for line in (*self._describe_data(), *self.remarks)),
+            *(f"  {line}" for line in (self.inputs, *self._describe_data(), *self.remarks)),
             "  Latency per image: {alone:.1f} ms alone, {batched:.1f} ms in a batch.".format_map(
                 self.milliseconds
             ),
@@ -99,6 +102,10 @@ class Card:
                 "Successful attacks caught, if the attacker ignores the guard", self.detection
             ),
         ]
+        rates = self.detection.values()
+        overall = Rate(sum(rate.flagged for rate in rates), sum(rate.total for rate in rates))
+        if overall.total and overall.interval[0] <= self.fpr:
+            lines += ["", "This guard is not shown to catch more attacks than chance would."]
         return "\n".join(map(printable, lines))
 
     def _describe_data(self) -> Sequence[str]:
@@ -121,10 +128,17 @@ class Card:
         if data.labelled:
             lines.append(f"The classifier gets {self.accuracy:.1%} of the held-out images right.")
         else:
-            lines.append("There were no labels, so the classifier's predictions stood in.")
+            lines.append("Without labels, predictions stood in, and accuracy was not checked.")
         if data.insisted:
             lines.append("The checks for memorised data and low accuracy were skipped.")
         return lines
+
+
+def _describe_inputs(contents: Contents) -> str:
+    channels, height, width = contents.preprocessing.shape
+    record = contents.classifier
+    mean, std = (" ".join(f"{v:.4g}" for v in values) for values in (record.mean, record.std))
+    return f"For {channels}x{height}x{width} images, with mean {mean} and std {std}."
 
 
 def _section(title: str, rates: dict[str, Rate]) -> list[str]:

@@ -1,11 +1,12 @@
 """The guard that users hold: fit, judge, calibrate, save and load."""
 
+import io
 import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import torch
 from torch import Tensor
@@ -14,8 +15,9 @@ from exaid_agd.attacks import Attack, Opponent
 from exaid_agd.classifier import Classifier
 from exaid_agd.classifier.checks import Images, checked_pixels
 from exaid_agd.classifier.hardware import own_numerics
+from exaid_agd.data.decode import FileLike
 from exaid_agd.data.images import batch_size_for, to_float
-from exaid_agd.data.sources import file_source
+from exaid_agd.data.sources import decode_all
 from exaid_agd.detectors import Detector, detector_class, detector_name, make_detector
 from exaid_agd.errors import InputError, require
 from exaid_agd.guard.calibration import Calibration, Scored, images_needed, tie_breakers
@@ -30,6 +32,7 @@ from exaid_agd.imports import names_code
 
 NO_LABEL = -1
 PlugIn = str | type[Detector] | None
+Upload = str | os.PathLike[str] | bytes | BinaryIO
 
 
 @dataclass(frozen=True)
@@ -175,11 +178,11 @@ class Guard:
         """For an adaptive attack: this guard as an attacker would copy it, with another key."""
         return Defence(self.detector, self.contents.calibration, self.contents.key).opponent()
 
-    def read(self, paths: Sequence[str | os.PathLike[str]]) -> Tensor:
-        """Image files as a batch, decoded and resized as they were in fitting."""
-        require(not isinstance(paths, str | os.PathLike), "Pass a list of files.")
-        rows = torch.arange(len(paths))
-        return file_source([Path(p) for p in paths], rows, self.contents.preprocessing).read(rows)
+    def read(self, files: Sequence[Upload]) -> Tensor:
+        """Paths, bytes or open binary files as a batch, decoded and resized as in fitting."""
+        require(not isinstance(files, str | os.PathLike | bytes), "Pass a list of files.")
+        rows = torch.arange(len(files))
+        return decode_all(rows, lambda row: _located(files[row], row), self.contents.preprocessing)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """The file holds reference images and a secret key, so only its owner can read it."""
@@ -199,6 +202,16 @@ def _require_classifier(classifier: object) -> None:
         isinstance(classifier, Classifier),
         f"The classifier is a {type(classifier).__name__}. Wrap it: Classifier(module, mean, std).",
     )
+
+
+def _located(file: Upload, place: int) -> tuple[str, FileLike]:
+    if isinstance(file, str | os.PathLike):
+        return str(file), Path(file)
+    require(
+        isinstance(file, bytes) or hasattr(file, "read"),
+        f"File {place} must be a path, bytes or an open binary file, not {type(file).__name__}.",
+    )
+    return f"File {place}", io.BytesIO(file) if isinstance(file, bytes) else file
 
 
 def _plan(fit_attack: Sequence[Attack] | Attack | str) -> Sequence[FitAttack]:

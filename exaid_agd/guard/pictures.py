@@ -15,9 +15,11 @@ from exaid_agd.data.decode import to_pillow
 from exaid_agd.detectors.tools.references import References
 from exaid_agd.explain import Explainer, best_explainer
 from exaid_agd.guard.guard import Guard
+from exaid_agd.text import printable
 
 BACKGROUND = 16
 PANEL, MARGIN, CAPTION = 256, 8, 22  # In pixels.
+LONGEST_NAME = 20
 FOR, AGAINST = (178, 24, 43), (33, 102, 172)
 
 
@@ -29,7 +31,7 @@ def explainer_for(classifier: Classifier, references: References, count: int) ->
 class Illustrator:
     def __init__(self, guard: Guard, folder: Path) -> None:
         self.classifier, self.references = guard.classifier, guard.contents.references
-        self.folder = folder
+        self.folder, self.class_name = folder, guard.contents.class_name
         folder.mkdir(parents=True, exist_ok=True)
         self.explain = explainer_for(self.classifier, self.references, BACKGROUND)
 
@@ -38,12 +40,14 @@ class Illustrator:
         observed = self.classifier.observe(pixels[None])
         label, row = int(observed.predicted), int(self.references.nearest(observed))
         explanation = self.explain(pixels[None], [label])[0]
+        claimed, nearest = (
+            printable(self.class_name(each))[:LONGEST_NAME] or f"class {each}"
+            for each in (label, int(self.references.classes[row]))
+        )
         panels = {
-            f"Image, classified as {label}": pixels,
-            f"Red speaks for {label}, blue against": coloured(explanation),
-            f"Nearest reference, of class {int(self.references.classes[row])}": (
-                self.references.pixels[row]
-            ),
+            f"Classified as {claimed}": pixels,
+            "Red speaks for that class, blue against": coloured(explanation),
+            f"Nearest reference: {nearest}": self.references.pixels[row],
         }
         stem = re.sub(r"[^\w-]", "_", Path(source).stem)[:48]
         path = self.folder / f"{stem}-{hashlib.sha256(os.fsencode(source)).hexdigest()[:8]}.png"

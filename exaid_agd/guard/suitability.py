@@ -3,13 +3,13 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from exaid_agd.classifier import Classifier
 from exaid_agd.data.images import ImageSet, to_float
 from exaid_agd.errors import InputError, require
 
-SAMPLE = 600
+SAMPLE, SPREAD_SAMPLE = 600, 32
 INSIST = "To go on regardless, insist (--insist, or insist=True)."
 # The share of the way from guessing to perfect that any working model covers.
 LEAST_SKILL = 0.35
@@ -21,6 +21,8 @@ CLOSE_CALL = 0.2
 FEW_CLOSE_CALLS, VERY_FEW_CLOSE_CALLS = 0.075, 0.055
 MEMORISED_ACCURACY, MEMORISED_CONFIDENCE = 0.98, 0.96
 FLAWLESS = 0.995  # Enough by itself, since label smoothing keeps confidence low.
+ONE_CLASS = 0.98
+SPREAD_FACTOR = 2.5  # Leaving out ImageNet's normalisation narrows the inputs 4.4 times.
 USUAL_NORMALISATIONS = [
     ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     ((0.5,), (0.5,)),
@@ -32,6 +34,9 @@ def check_sample(classifier: Classifier, sample: ImageSet, labelled: bool) -> No
     logits = classifier.logits(sample.pixels).cpu()
     if labelled:
         _check_accuracy(classifier, sample, logits)
+    else:
+        _check_variety(logits)
+        _check_spread(classifier, sample.pixels[:SPREAD_SAMPLE])
     _check_unseen(logits, sample.labels if labelled else None)
 
 
@@ -95,6 +100,32 @@ def _check_normalisation(
                 f"{shown[1]}, so the preprocessing is wrong. Give the normalisation that it was "
                 f"trained with. {INSIST}"
             )
+
+
+def _check_variety(logits: Tensor) -> None:
+    predicted = logits.argmax(1)
+    share = _share(predicted == (commonest := int(predicted.mode().values)))
+    require(
+        share < ONE_CLASS,
+        f"The model puts {share:.0%} of {len(logits)} images in class {commonest}. Unless they are "
+        f"all alike, its weights are missing (--weights) or the preprocessing is wrong. {INSIST}",
+    )
+
+
+def _check_spread(classifier: Classifier, pixels: Tensor) -> None:
+    """Needs no labels: a batch norm remembers how widely its inputs varied in training."""
+    layers = (m for m in classifier.plain.modules() if isinstance(m, nn.BatchNorm2d))
+    if (first := next(layers, None)) is None or first.running_var is None:
+        return
+    inputs: list[Tensor] = []
+    with first.register_forward_pre_hook(lambda _, given: inputs.append(given[0].var((0, 2, 3)))):
+        classifier(classifier.prepare(pixels))
+    ratio = float(inputs[0].sum() / first.running_var.sum()) ** 0.5 if inputs else 1.0
+    require(
+        1 / SPREAD_FACTOR < ratio < SPREAD_FACTOR,
+        f"The model's first batch norm sees {ratio:.2g} times the spread that it was trained on, "
+        f"so the normalisation (mean and std) is wrong, or the weights are missing. {INSIST}",
+    )
 
 
 def _check_unseen(logits: Tensor, labels: Tensor | None) -> None:

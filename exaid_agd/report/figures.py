@@ -109,7 +109,7 @@ def distribution_figure(grid: Grid) -> Figure | None:
         colours = ["#BBBBBB", *[styles[detector]["color"]] * len(scores)]
         panel.hlines(list(samples), spans[0], spans[4], colours, linewidth=1)
         panel.hlines(list(samples), spans[1], spans[3], colours, linewidth=6)
-        panel.plot(spans[2], list(samples), "|", color="white", markersize=6)
+        panel.plot(spans[2], list(samples), "o", color="white", mec="black", mew=0.6, ms=4)
         panel.axvline(spans[4, 0], color="grey", linestyle=":", linewidth=1)
         panel.set_yticks(range(len(grid.attacks) + 1), ["clean", *grid.attacks], fontsize=8)
         panel.set_ylim(len(grid.attacks) + 0.7, -0.7)
@@ -149,7 +149,7 @@ KINDS = (
     Kind(
         "distributions",
         "Score distributions",
-        f"Median, middle half and middle 90%. Dots mark the clean 95%. {FIRST_SEED}",
+        f"Median, middle half and middle 90%. The dotted line is the clean 95%. {FIRST_SEED}",
         distribution_figure,
     ),
 )

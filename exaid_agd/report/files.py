@@ -6,8 +6,9 @@ import json
 import logging
 import math
 import shlex
+import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ METRICS = (
 )
 MOST_GALLERIES = 6
 WIDEST_ON_A_TERMINAL = 9  # Columns.
+NOTE_WIDTH = 100
 
 
 @dataclass
@@ -53,7 +55,8 @@ def write_report(folder: Path, compare: Sequence[str] | None = None) -> Report:
         suffix = f"-{place}" * (len(grids) > 1)
         own = _tables_of(grid, compare)
         for table in own:
-            _write_table(table, folder / "tables" / f"{table.name}{suffix}")
+            titled = replace(table, note=f"{printable(grid.title)}. {table.note}")
+            _write_table(titled, folder / "tables" / f"{table.name}{suffix}")
             report.tables[table.name + suffix] = [table.header, *table.rows]
         figures = _write_figures(grid, folder / "figures", suffix)
         report.figures |= {path.stem: path for _, path in figures}
@@ -91,7 +94,11 @@ def _tables_of(grid: Grid, compare: Sequence[str] | None) -> list[Table]:
 def _summary(grid: Grid, found: Sequence[Table]) -> str:
     main = [t for t in found if t.name in ("leaderboard", "evasion", "comparison", "auroc")]
     shown = [t for t in main if t.name != "auroc" or len(t.header) <= WIDEST_ON_A_TERMINAL] or main
-    return "".join(f"\n{printable(f'{t.title}: {grid.title}')}\n\n{t.as_text()}\n" for t in shown)
+    return "".join(
+        f"\n{printable(f'{t.title}: {grid.title}')}\n\n{t.as_text()}\n"
+        f"{textwrap.fill(printable(t.note), NOTE_WIDTH)}\n"
+        for t in shown
+    )
 
 
 def _gallery_cells(grid: Grid) -> list[Cell]:

@@ -4,7 +4,7 @@ import json
 import math
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -51,6 +51,7 @@ class Cell:
 @dataclass(frozen=True)
 class Grid:
     title: str
+    fpr: float
     shared: list[str]  # Settings of the attacks and detectors that their labels leave out.
     cells: dict[tuple[str, str], Cell]
 
@@ -66,7 +67,7 @@ class Grid:
         return [cell for cell in self.cells.values() if cell.detector == detector]
 
     def where(self, keep: Callable[[Cell], object]) -> "Grid":
-        return Grid(self.title, self.shared, {k: c for k, c in self.cells.items() if keep(c)})
+        return replace(self, cells={k: c for k, c in self.cells.items() if keep(c)})
 
 
 def grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
@@ -87,8 +88,12 @@ def distinguishing_settings(results: Sequence[Result]) -> dict[str, list[str]]:
     """By setting, what tells it from the others on the same dataset and model."""
     found: dict[str, list[str]] = {}
     for group in grouped(results, _subject).values():
-        settings = {setting_key(result): result.setting for result in group}
-        found |= dict(zip(settings, map(as_overrides, varying([*settings.values()])), strict=True))
+        # A scale's name stands for its many sizes.
+        scales = grouped(group, lambda result: result.setting.get("scale.name", "unnamed"))
+        for scale, alike in scales.items():
+            settings = {setting_key(result): result.setting for result in alike}
+            for key, own in zip(settings, varying([*settings.values()]), strict=True):
+                found[key] = [f"scale={scale}"] * (len(scales) > 1) + as_overrides(own)
     return found
 
 
@@ -135,7 +140,12 @@ def _grid(title: str, results: Sequence[Result]) -> Grid:
         )
 
     cells = (Cell(a, f, d, group) for (a, f, d), group in grouped(results, names).items())
-    return Grid(title, shared, {(cell.attack, cell.detector): cell for cell in cells})
+    return Grid(
+        title,
+        results[0].setting["fpr"],
+        shared,
+        {(cell.attack, cell.detector): cell for cell in cells},
+    )
 
 
 def _settings(result: Result, part: str) -> dict[str, Any]:

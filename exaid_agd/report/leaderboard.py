@@ -11,6 +11,7 @@ import numpy as np
 from exaid_agd.experiment.metrics import ADVERSARIAL
 from exaid_agd.report.grid import Cell, Grid, grouped
 from exaid_agd.report.table import Table, percent
+from exaid_agd.report.tables import auroc_text
 
 LEAST_SUCCESSES = 50
 
@@ -71,10 +72,9 @@ def leaderboard(grid: Grid) -> Table:
 
     def row(standing: Standing) -> list[str]:
         worst, own = standing.worst("auroc"), len(standing.cells)
-        low, high = (percent(worst[f"auroc_{end}"], ".0f") for end in ("low", "high"))
         return [
             standing.detector + f" ({own} of {count} cells)" * (own < count),
-            f"{percent(worst['auroc'])} [{low}, {high}]",
+            auroc_text(worst),
             worst.attack,
             percent(standing.mean("auroc")),
             percent(standing.worst("tpr")["tpr"]),
@@ -87,12 +87,13 @@ def leaderboard(grid: Grid) -> Table:
     fewest = min((cell["n_adversarial"] for cell in ranked.cells.values()), default=math.nan)
     note = (
         f"In percent, over {count} attacks that ignore the detector, with at least {fewest:.0f} "
-        "successes each. Caught: at the calibrated threshold. Always: images on which every "
-        "successful attack is caught."
+        f"successes each. Caught: at a threshold set for {100 * grid.fpr:g}% false alarms. Always: "
+        "of the images that any attack fooled, those on which every successful one is caught."
     )
     hostile = grid.where(lambda cell: cell.job["threat"] == "oblivious").attacks
     if unranked := [attack for attack in hostile if attack not in ranked.attacks]:
-        note += f" Not ranked: {', '.join(unranked)}."
+        why = f"under {LEAST_SUCCESSES} successes, JPEG, or too few detectors"
+        note += f" Not ranked ({why}): {', '.join(unranked)}."
     header = ["Detector", "Worst AUROC", "On", "Mean AUROC", "Worst caught", "Mean caught"]
     header += ["Always caught", "False alarms", "ms per image"]
     rows = list(map(row, standings(grid))) if count > 1 else []

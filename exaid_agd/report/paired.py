@@ -25,7 +25,7 @@ def difference(first: Cell, second: Cell) -> str:
     draws = draws[~np.isnan(draws)]
     value = np.mean([a.metrics["auroc"] - b.metrics["auroc"] for a, b in pairs])
     p = min(1, 2 * (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (1 + len(draws)))
-    points = (percent(float(each), "+.1f") for each in (value, *interval(draws)))
+    points = (percent(float(each), "+z.1f") for each in (value, *interval(draws)))
     return "{} [{}, {}] p={:.3f}".format(*points, p)
 
 

@@ -47,5 +47,5 @@ class Table:
         return tabulate(rows, header, form, disable_numparse=True)
 
 
-def percent(value: float, form: str = ".1f") -> str:
+def percent(value: float, form: str = "z.1f") -> str:
     return "n/a" if math.isnan(value) else format(100 * value, form)

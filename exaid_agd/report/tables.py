@@ -7,6 +7,7 @@ from collections.abc import Callable
 from exaid_agd.guard.card import Rate
 from exaid_agd.report.grid import Cell, Grid
 from exaid_agd.report.table import Table, percent
+from exaid_agd.text import percent_interval
 
 MOST_COLUMNS = 8
 STAGES = {
@@ -45,21 +46,22 @@ def cell_table(
     return table.transposed("Detector") if wide and rows else table
 
 
-def auroc_table(grid: Grid) -> Table:
-    def text(cell: Cell) -> str:
-        if math.isnan(cell["auroc"]):
-            return "n/a"
-        seeds = cell.values("auroc")
-        spread = f" ± {percent(statistics.stdev(seeds))}" if len(seeds) > 1 else ""
-        low, high = (percent(cell[f"auroc_{end}"], ".0f") for end in ("low", "high"))
-        return f"{percent(cell['auroc'])}{spread} [{low}, {high}]"
+def auroc_text(cell: Cell) -> str:
+    if math.isnan(cell["auroc"]):
+        return "n/a"
+    seeds = cell.values("auroc")
+    spread = f" ± {percent(statistics.stdev(seeds))}" if len(seeds) > 1 else ""
+    interval = percent_interval(cell["auroc_low"], cell["auroc_high"])
+    return f"{percent(cell['auroc'])}{spread} {interval}"
 
+
+def auroc_table(grid: Grid) -> Table:
     clean = [value for cell in grid.cells.values() for value in cell.values("n_clean")] or [0]
     note = (
         f"Successful attacks (Images) against up to {max(clean):.0f} correctly classified clean "
         "images, with 95% intervals. Over several seeds: the mean, ± the deviation."
     )
-    return cell_table(grid, "auroc", "AUROC, in percent", note, text, "n_adversarial")
+    return cell_table(grid, "auroc", "AUROC, in percent", note, auroc_text, "n_adversarial")
 
 
 def threshold_table(grid: Grid) -> Table:
@@ -108,8 +110,8 @@ def evasion_table(grid: Grid) -> Table:
         if not cell.values("n_attacked"):
             return [cell.detector, cell.attack, cell.status, *[""] * (2 + len(stages))]
         count = round(cell["n_attacked"])
-        low, high = Rate(round(cell["evasion"] * count) if count else 0, count).interval
-        through = f"{percent(cell['evasion'])} [{percent(low, '.0f')}, {percent(high, '.0f')}]"
+        rate = Rate(round(cell["evasion"] * count) if count else 0, count)
+        through = f"{percent(cell['evasion'])} {percent_interval(*rate.interval)}"
         shares = (percent(cell[metric]) for metric in ("attack_success", *stages))
         return [cell.detector, cell.attack, through, str(count), *shares]
 
