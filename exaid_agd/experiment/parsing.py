@@ -136,9 +136,11 @@ def _data(config: Config, trains: bool) -> DataSettings:
         f"dataset={name} needs a local copy: dataset.path=FOLDER, or paths.{name}=FOLDER.",
     )
     check_pins(pins := given(section["rows"]))
-    limits = dict(config["scale"]["imagenet_images" if name == "imagenet" else "images"])
+    sizes = "imagenet_images" if name == "imagenet" else "images"
+    limits = dict(config["scale"][sizes])
     for split in SHARES:
-        require_count(f"scale.images.{split}", 1 if limits[split] is None else limits[split])
+        limit = 1 if limits[split] is None else limits[split]
+        require_count(f"scale.{sizes}.{split}", limit, least=int(trains or split != "train"))
     if not trains:
         limits["train"] = 0
     size = section["size"] if isinstance(section["size"], list) else [section["size"]] * 2
