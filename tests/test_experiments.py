@@ -1,6 +1,7 @@
 import csv
 from dataclasses import fields
 
+import hydra
 import pytest
 import yaml
 from safetensors.torch import save_file
@@ -10,7 +11,9 @@ from exaid_agd.attacks import ATTACKS
 from exaid_agd.cli.catalogue import CONF, GROUPS, choices
 from exaid_agd.cli.grids import jobs_of
 from exaid_agd.cli.main import main
+from exaid_agd.cli.sweeper import plain_config
 from exaid_agd.detectors import DETECTORS
+from exaid_agd.experiment.parsing import parse_job
 from tests.folders import write_folder
 from tests.sweeps import IDENTITY, sweep
 
@@ -105,6 +108,17 @@ def test_the_command_line_picks_grids_or_replaces_their_values(given, expected):
     ]
     jobs = jobs_of(grids, {each.partition("=")[0]: [each] for each in given}, smoke=False)
     assert [" ".join(each.partition("=")[2] for each in job) for job in jobs] == expected
+
+
+@pytest.mark.parametrize("scale", ["smoke", "laptop", "paper"])
+@pytest.mark.parametrize("dataset", [name for name, _ in choices("dataset")])
+def test_every_dataset_is_accepted_at_every_scale(dataset, scale, tmp_path):
+    """The experiments above meet only the stand-ins."""
+    model = "resnet50" if dataset.startswith("imagenet") else "small"
+    overrides = [f"dataset={dataset}", f"dataset.path={tmp_path}", f"model={model}"]
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        job = parse_job(plain_config(hydra.compose("config", [*overrides, f"scale={scale}"])))
+    assert (job.model.name, job.model.recipe is None) == (model, model == "resnet50")
 
 
 def test_list_names_everything(capsys):

@@ -96,7 +96,8 @@ def settled(config: Config) -> Config:
     if dataset["path"] is None and dataset["name"] in datasets.LARGE:
         dataset = {**dataset, **STAND_IN, "mean": 0.3, "std": 0.4, "rows": {}}
         model = {**model, "weights": None}
-    if model["weights"] is None and not names_code(model["name"]):
+    is_ready = model["weights"] or (model["name"] in PRETRAINED and dataset["name"] == "imagenet")
+    if not is_ready and not names_code(model["name"]):
         check_model_name(model["name"])
         model = {**model, "name": "small", "mean": None, "std": None}
     return {**config, "dataset": dataset, "model": model}
