@@ -141,6 +141,23 @@ def test_the_page_stands_alone_and_keeps_text_as_text(tmp_path):
         assert path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
 
 
+def test_an_ablation_draws_its_longest_setting_across(tmp_path):
+    results = [
+        job(
+            tmp_path,
+            "agd",
+            "pgd",
+            rank + mu,
+            variant={"detector.only.rank": rank, "detector.only.mu": mu},
+        )
+        for rank in (1, 2)
+        for mu in (0, 0.5, 1)
+    ]
+    (panel,) = figures.ablation_figure(*grids_of(results)).axes
+    assert (panel.get_xlabel(), panel.lines[1].get_label()) == ("mu", "rank=2")
+    assert list(panel.lines[1].get_ydata()) == [r.metrics["auroc"] for r in results[3:]]
+
+
 def test_a_detector_keeps_its_look_whatever_else_is_drawn(tmp_path):
     results = [job(tmp_path, name, "pgd", 1) for name in ("mine:Own", *LOOKS)]
     whole, part = (styles_of(*grids_of(some)) for some in (results, results[::-3]))

@@ -4,6 +4,8 @@ import math
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,11 @@ from matplotlib.ticker import LogLocator
 
 from exaid_agd.attacks import CarliniWagner
 from exaid_agd.attacks.attack import describe_budget
+from exaid_agd.experiment.identity import as_overrides
 from exaid_agd.experiment.metrics import ADVERSARIAL, roc_points
 from exaid_agd.report.grid import Cell, Grid, grouped
 from exaid_agd.report.leaderboard import standings
-from exaid_agd.report.styles import styles_of
+from exaid_agd.report.styles import FOR_SLICES, styles_of
 
 MOST_LINES, MOST_PANELS = 20, 24  # Beyond these, the tables and the heat map serve better.
 
@@ -32,10 +35,7 @@ def noise_figure(grid: Grid) -> Figure | None:
     styles = styles_of(grid)
     for panel, own in zip(panels, families.values(), strict=True):
         for detector, line in grouped(own, lambda cell: cell.detector).items():
-            levels, style = list(map(_level, line)), styles[detector]
-            value, low, high = ([c[f"auroc{end}"] for c in line] for end in ("", "_low", "_high"))
-            panel.plot(levels, value, **style)
-            panel.fill_between(levels, low, high, color=style["color"], alpha=0.1, linewidth=0)
+            _plot_with_band(panel, list(map(_level, line)), line, styles[detector])
         panel.axhline(0.5, color="grey", linestyle=":", linewidth=1)
         level = "Budget per pixel" if own[0].job["noise"] else "Initial constant"
         panel.set(xscale="log", xlabel=level, ylabel="AUROC", ylim=(0, 1.02))
@@ -132,6 +132,27 @@ def cost_figure(grid: Grid) -> Figure | None:
     return _with_legend(figure, styles, {standing.detector for standing in ranked})
 
 
+def ablation_figure(grid: Grid) -> Figure | None:
+    """AGD on parts of its features, as in its paper's Figures 5 and 6. The setting with the most
+    values runs across, and the others tell the lines apart."""
+    sliced = (cell for cell in _attacks(grid).cells.values() if _slice(cell))
+    groups = grouped(sliced, lambda cell: (cell.attack, *_slice(cell)))
+    groups = {key: cells for key, cells in groups.items() if len(cells) > 1}
+    if not 0 < len(groups) <= MOST_PANELS:
+        return None
+    figure, panels = _panels([attack for attack, *_ in groups], (4.6, 3.6), 2, sharey=True)
+    for panel, ((_, *names), cells) in zip(panels, groups.items(), strict=True):
+        across = max(names, key=lambda name: len({_slice(cell)[name] for cell in cells}))
+        lines = grouped(cells, partial(_slice_label, without=across))
+        for (label, line), style in zip(lines.items(), cycle(FOR_SLICES)):
+            _plot_with_band(panel, [_slice(cell)[across] for cell in line], line, style, label)
+        panel.set(xlabel=across, ylabel="AUROC")
+        panel.tick_params("x", labelrotation=30, labelsize=8)
+        if len(lines) > 1:
+            panel.legend(fontsize=7, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
 @dataclass(frozen=True)
 class Kind:
     name: str  # Of its files.
@@ -143,6 +164,7 @@ class Kind:
 FIRST_SEED = "Of several seeds, the first is drawn."
 KINDS = (
     Kind("noise", "AUROC against noise level", "Bands are 95% intervals.", noise_figure),
+    Kind("ablation", "AGD on parts of its features", "Bands are 95% intervals.", ablation_figure),
     Kind("heat_map", "Detectors against attacks", "An x marks a failed job.", heat_map),
     Kind("cost", "Detection against cost", "Over the leaderboard's attacks.", cost_figure),
     Kind("roc", "ROC curves", FIRST_SEED, roc_figure),
@@ -161,6 +183,24 @@ def _attacks(grid: Grid) -> Grid:
 
 def _level(cell: Cell) -> float:
     return cell.level or CarliniWagner.initial_constant
+
+
+def _slice(cell: Cell) -> dict[str, str]:
+    """Its `detector.only` settings, as they were typed."""
+    settings = (each.partition("detector.only.")[2] for each in as_overrides(cell.job["variant"]))
+    return dict(each.split("=", 1) for each in settings if each)
+
+
+def _slice_label(cell: Cell, without: str) -> str:
+    return " ".join(f"{name}={value}" for name, value in _slice(cell).items() if name != without)
+
+
+def _plot_with_band(
+    panel: Any, places: Sequence[Any], cells: Sequence[Cell], style: dict[str, Any], label: str = ""
+) -> None:
+    value, low, high = ([cell[f"auroc{end}"] for cell in cells] for end in ("", "_low", "_high"))
+    panel.plot(places, value, label=label, **style)
+    panel.fill_between(places, low, high, color=style["color"], alpha=0.1, linewidth=0)
 
 
 def _plain_ticks(panel: Any, steps: Sequence[float] = (1,)) -> None:

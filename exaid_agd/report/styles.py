@@ -27,6 +27,12 @@ LOOKS = {
 SECOND_OF_A_COLOUR = ("exaid_familiar", "mahalanobis_unsupervised", "lid_unsupervised", "median")
 FOR_PLUGINS = ("#AA4499", "#44AA99", "#CC6677", "#117733")
 DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
+# For the lines of an ablation, which are all one detector's.
+FOR_SLICES = [
+    {"color": colour, "marker": marker, "linestyle": dashes, "markersize": 4}
+    for colour in ("#D55E00", "#0072B2", "#009E73", "#000000")
+    for marker, dashes in zip("so^", DASHES, strict=False)
+]
 
 
 def styles_of(grid: Grid) -> dict[str, dict[str, Any]]:
