@@ -20,7 +20,7 @@ from exaid_agd.attacks import FGSM
 from exaid_agd.data.images import ImageSet
 from exaid_agd.detectors import make_detector
 from exaid_agd.detectors.baselines.anr import denoise, entropy
-from exaid_agd.detectors.tools import filters, gaussians
+from exaid_agd.detectors.tools import filters
 from exaid_agd.detectors.tools.examples import noisy_twins
 from exaid_agd.detectors.tools.logistic import fit_best_logistic, log_odds
 from exaid_agd.errors import TooFewReferences
@@ -50,21 +50,29 @@ def softmax_change(classifier, images, views):
     return (classifier(images).softmax(1) - classifier(views).softmax(1)).abs().sum(1)
 
 
-def test_mahalanobis_equals_pytorch_oods(fit, digits_network, fit_data, images, monkeypatch):
-    monkeypatch.setattr(gaussians, "RIDGE", 1e-12)
+def test_mahalanobis_equals_pytorch_oods(fit, digits_network, fit_data, images):
     reference = fit_data.reference
     loader = DataLoader(TensorDataset((reference.images - 0.3) / 0.4, reference.labels), 100)
     peer = MultiMahalanobis(list(digits_network[:3])).fit(loader)
     expected = len(reference) * peer((images - 0.3) / 0.4)  # Its covariance is a sum, not a mean.
-    found = fit("mahalanobis_unsupervised").score(images)
+    found = fit("mahalanobis_unsupervised", ridge=1e-12).score(images)
     torch.testing.assert_close(found, expected.detach(), rtol=0.02, atol=0)
 
     stepping = MahalanobisODIN(digits_network[:5], eps=0.01 / 0.4).fit(loader)
     expected = 2 * len(reference) * stepping((images - 0.3) / 0.4).detach()
     inside = images.clamp(0, 1)
-    detector = fit("mahalanobis", step=0.01)
+    detector = fit("mahalanobis", ridge=1e-12, step=0.01)
     found = detector.features(detector.classifier.observe(inside))[:, -1]
     assert ((found - expected).abs() / expected).median() < 1e-3
+
+
+def test_mahalanobis_keeps_the_same_ridge_in_any_order(fit, images):
+    def scores(ridge):
+        return fit("mahalanobis", ridge=ridge, step=0).score(images)
+
+    chosen = scores([1e-4, 100])
+    assert torch.equal(chosen, scores([100, 1e-4]))
+    assert torch.equal(chosen, scores(1e-4)) != torch.equal(chosen, scores(100))
 
 
 def test_mahalanobis_ranks_alike_on_rank_deficient_features_at_any_scale(fit_data, images):

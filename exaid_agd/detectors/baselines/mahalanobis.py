@@ -5,6 +5,7 @@ It is measured after one signed-gradient step that makes it smaller.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from exaid_agd.data.cache import Arrays, nested, under
 from exaid_agd.data.images import ImageSet
 from exaid_agd.detectors.detector import FeatureDetector, FitData
 from exaid_agd.detectors.tools.examples import feature_table, noisy_twins
-from exaid_agd.detectors.tools.gaussians import Gaussians, fit_gaussians
+from exaid_agd.detectors.tools.gaussians import RIDGE, Gaussians, fit_gaussians
 from exaid_agd.detectors.tools.logistic import fit_best_logistic, log_odds
 from exaid_agd.errors import as_list, require, require_between
 
@@ -28,28 +29,40 @@ class Mahalanobis(FeatureDetector):
 
     supervised = reads_stages = smooth = True
 
-    step: float | Sequence[float] = (0.0, 0.0005, 0.001, 0.002, 0.005, 0.01)  # The best is kept.
+    # Of each list the best is kept. A large ridge makes the distance nearly Euclidean, which is
+    # better at seeing images between two classes.
+    ridge: float | Sequence[float] = (RIDGE, 1.0, 100.0)
+    step: float | Sequence[float] = (0.0, 0.0005, 0.001, 0.002, 0.005, 0.01)
 
     def __post_init__(self) -> None:
-        for step in (steps := as_list("step", self.step)):
-            require_between("step", step, 0, 1)
-        require(self.supervised or len(steps) == 1, "Choosing among steps needs attacks.")
+        for name, least, most in (("ridge", 1e-12, 1e6), ("step", 0, 1)):
+            for value in (values := as_list(name, getattr(self, name))):
+                require_between(name, value, least, most)
+            require(self.supervised or len(values) == 1, f"Choosing among {name}s needs attacks.")
 
     def learn(self, classifier: Classifier, data: FitData) -> Arrays:
-        state = nested("gaussians", fit_gaussians(classifier, data))
+        states = [
+            nested("gaussians", fit_gaussians(classifier, data, ridge))
+            for ridge in as_list("ridge", self.ridge)
+        ]
         if not self.supervised:
-            return state
-        steps = as_list("step", self.load(classifier, state).step)
-        inputs = {**self.feature_inputs, "steps": steps}
+            return states[0]
+        twins = noisy_twins(data)
 
-        def at_every_step(images: ImageSet) -> Tensor:
-            found = features_of(
-                classifier, images, lambda seen: self._distances(seen, steps), inputs, data.cache
-            )
-            return found["features"].log1p()
+        def table(state: Arrays, steps: Sequence[float]) -> tuple[Tensor, Tensor]:
+            inputs = {**self.load(classifier, state).feature_inputs, "steps": steps}
+            distances = partial(self._distances, steps=steps)
 
-        table = feature_table(classifier, data, at_every_step, noisy_twins(data))
-        return state | fit_best_logistic(*table)
+            def features(images: ImageSet) -> Tensor:
+                found = features_of(classifier, images, distances, inputs, data.cache)
+                return found["features"].log1p()
+
+            return feature_table(classifier, data, features, twins)
+
+        # The ridge is chosen first, without a step, which takes no pass.
+        tables, (attacked, *_) = zip(*(table(state, [0.0]) for state in states), strict=True)
+        state = states[int(fit_best_logistic(torch.cat(tables, 1), attacked)["choice"])]
+        return state | fit_best_logistic(*table(state, as_list("step", self.step)))
 
     def unpack(self) -> None:
         self.gaussians = Gaussians(under("gaussians", self.state), self.classifier.device)
@@ -108,6 +121,7 @@ class MahalanobisUnsupervised(Mahalanobis):
 
     supervised = False
 
+    ridge: float | Sequence[float] = RIDGE
     step: float | Sequence[float] = 0.0
 
     def judge(self, features: Tensor) -> Tensor:

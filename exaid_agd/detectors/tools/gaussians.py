@@ -13,7 +13,7 @@ from exaid_agd.detectors.tools.references import require_per_class
 RIDGE = 1e-4
 
 
-def fit_gaussians(classifier: Classifier, data: FitData) -> Arrays:
+def fit_gaussians(classifier: Classifier, data: FitData, ridge: float = RIDGE) -> Arrays:
     require_per_class(data.reference, 2, "A covariance within classes")
     classes, members, counts = data.reference.labels.unique(return_inverse=True, return_counts=True)
     means, whitenings = [], []
@@ -23,8 +23,8 @@ def fit_gaussians(classifier: Classifier, data: FitData) -> Arrays:
         centred = features - means[-1][members]
         covariance = centred.T @ centred / len(centred)
         identity = torch.eye(len(covariance), dtype=torch.float64)
-        ridge = RIDGE * covariance.diagonal().mean().clamp(min=1e-30)
-        factor = torch.linalg.cholesky(covariance + ridge * identity)
+        variance = covariance.diagonal().mean().clamp(min=1e-30)
+        factor = torch.linalg.cholesky(covariance + ridge * variance * identity)
         whitenings.append(torch.linalg.solve_triangular(factor, identity, upper=False).T.float())
     return {"classes": classes} | numbered("means", means) | numbered("whitening", whitenings)
 
