@@ -39,6 +39,12 @@ def plain_config(config: DictConfig) -> dict[str, Any]:
         raise InputError(f"{error.full_key} needs a value.") from error
 
 
+def _with_owner(key: str, overrides: dict[str, str]) -> tuple[str | None, ...]:
+    """A setting, and what decides whether a job has it: detector.mu, and detector=agd."""
+    group = key.partition(".")[0]
+    return key, *map(overrides.get, (group, f"{group}.name", "experiment"))
+
+
 class GridSweeper(Sweeper):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
@@ -66,26 +72,28 @@ class GridSweeper(Sweeper):
     def _jobs(self, arguments: Sequence[str]) -> list[list[str]]:
         """A setting such as detector.top_k applies to the jobs that have it, and some job must."""
         jobs: dict[str, list[str]] = {}
-        refused: dict[str, UnknownSetting] = {}
+        refused: dict[tuple[str | None, ...], UnknownSetting] = {}
+        tried: set[frozenset[str]] = set()
         taken: set[str] = set()
         for overrides in self._expand(given := self._axes(arguments)):
-            by_key = {each.partition("=")[0].lstrip("+"): each for each in overrides}
+            every = {each.partition("=")[0].lstrip("+"): each for each in overrides}
+            # Composing is slow, so nothing is composed twice, or refused twice.
             while True:
-                config = plain_config(
-                    self.loader.load_sweep_config(self.master, [*by_key.values()])
-                )
-                try:
-                    jobs.setdefault(key_of(parse_job(config)), [*by_key.values()])
+                kept = {k: v for k, v in every.items() if _with_owner(k, every) not in refused}
+                if (together := frozenset(kept.values())) in tried:
                     break
+                config = plain_config(self.loader.load_sweep_config(self.master, [*kept.values()]))
+                try:
+                    jobs.setdefault(key_of(parse_job(config)), [*kept.values()])
+                    tried.add(together)
                 except UnknownSetting as error:
-                    if not (keys := [k for k in by_key if f"{k}.".startswith(f"{error.key}.")]):
+                    if not (keys := [k for k in kept if f"{k}.".startswith(f"{error.key}.")]):
                         raise
-                    for key in keys:
-                        del by_key[key]
-                        refused[key] = error
-            taken.update(by_key)
-        for key in (refused.keys() - taken) & given.keys():
-            raise refused[key]
+                    refused |= {_with_owner(key, every): error for key in keys}
+            taken.update(kept)
+        for (key, *_), refusal in refused.items():
+            if key in given and key not in taken:
+                raise refusal
         require(jobs, "The experiment has no job with these overrides.")
         return list(jobs.values())
 

@@ -19,7 +19,7 @@ from exaid_agd.attacks import (
 )
 from exaid_agd.attacks.attack import GREY_LEVEL, survives_rounding
 from exaid_agd.attacks.search import project
-from exaid_agd.data.cache import Cache
+from exaid_agd.data.cache import Cache, no_cache
 from exaid_agd.data.images import ImageSet, to_bytes
 from exaid_agd.guard.defence import Defence
 from exaid_agd.seeding import seeded
@@ -98,7 +98,9 @@ def resubmit(
     return needed
 
 
-def score_noise(defence: Defence, attacked: ImageSet, times: int, seed: int, cache: Cache) -> float:
+def score_noise(
+    defence: Defence, attacked: ImageSet, times: int, seed: int, cache: Cache = no_cache
+) -> float:
     """How far a score moves when the detector's noise is drawn again, in clean deviations."""
     copies = attacked[torch.arange(len(attacked[:REDRAWN_IMAGES])).repeat_interleave(times)]
     with seeded(seed):
