@@ -112,8 +112,9 @@ def test_the_command_line_picks_grids_or_replaces_their_values(given, expected):
 
 @pytest.mark.parametrize("scale", ["smoke", "laptop", "paper"])
 @pytest.mark.parametrize("dataset", [name for name, _ in choices("dataset")])
-def test_every_dataset_is_accepted_at_every_scale(dataset, scale, tmp_path):
+def test_every_dataset_is_accepted_at_every_scale(dataset, scale, tmp_path, monkeypatch):
     """The experiments above meet only the stand-ins."""
+    monkeypatch.syspath_prepend(CONF)  # Hydra looks for plug-ins, our sweeper too, only once.
     model = "resnet50" if dataset.startswith("imagenet") else "small"
     overrides = [f"dataset={dataset}", f"dataset.path={tmp_path}", f"model={model}"]
     with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
