@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from exaid_agd.attacks import PGD, run_attack
+from exaid_agd.attacks import PGD, Boundary, run_attack
 from exaid_agd.cli import time_left
+from exaid_agd.data.cache import no_cache
 from exaid_agd.experiment.store import Store
 from tests.sweeps import start, sweep
 
@@ -68,6 +69,16 @@ def test_a_long_attack_resumes_part_way(classifier, digits, tmp_path, monkeypatc
     assert torch.equal(
         resumed.images.pixels, run_attack(classifier, PGD(), digits[:35]).images.pixels
     )
+
+
+def test_a_slow_attack_searches_once_for_rounded_and_unrounded(classifier, digits, tmp_path):
+    store = Store(tmp_path)
+    for attack in (Boundary(steps=5), Boundary(steps=5, rounded=False)):
+        cached, fresh = (
+            run_attack(classifier, attack, digits[:6], 0, c) for c in (store, no_cache)
+        )
+        assert torch.equal(cached.images.pixels, fresh.images.pixels)
+    assert [stage.partition("/")[0] for stage in store.computed] == ["proposal", "attack", "attack"]
 
 
 def test_a_long_sweep_says_how_much_time_is_left(tmp_path, monkeypatch, caplog):

@@ -23,6 +23,8 @@ class Attack(ABC):
     can_target: ClassVar[bool] = False
     # A control perturbs without trying to fool, so its failures are worth scoring too.
     is_control: ClassVar[bool] = False
+    # Whether `perturb` ignores `rounded`, and is slow enough to keep its result for both settings.
+    shares_proposals: ClassVar[bool] = False
 
     rounded: bool = True  # To 8 bits, as a saved file would be.
     targeted: bool = False  # At another class, which the runner draws for each image.

@@ -26,6 +26,7 @@ class CarliniWagner(MinimalAttack):
     """Adam on the norm plus c times the logit gap, with a search over c (2017)."""
 
     name = "cw"
+    shares_proposals = True
     can_target = True
     confidence: float = 0.0
     searches: int = 5
@@ -92,6 +93,7 @@ class Boundary(MinimalAttack):
     """A random walk along the boundary, which sees labels only (Brendel et al., 2018)."""
 
     name = "boundary"
+    shares_proposals = True
     steps: int = 2000
 
     def __post_init__(self) -> None:

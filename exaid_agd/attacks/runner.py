@@ -1,6 +1,7 @@
 """Seeds an attack, projects and rounds what it proposes, and judges success in float32."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -36,24 +37,32 @@ def run_attack(
 
     def stage(rows: slice) -> Arrays:
         batch = source[rows]
-        own_seed = derive_seed(seed, batch.fingerprint)
         inputs = {"attack": attack, "images": batch.fingerprint, "seed": seed}
-        return cache("attack", inputs, lambda: _attack_batch(classifier, attack, batch, own_seed))
+        compute = partial(_attack_batch, classifier, attack, batch, seed, cache)
+        return cache("attack", inputs, compute)
 
     with own_numerics(classifier.device), progress(str(attack), len(source)) as counted:
         found = joined(len(source), classifier.engine(source.pixels.shape).rows, counted(stage))
     return Attacked(ImageSet(found["pixels"], source.labels), found["success"])
 
 
-def _attack_batch(classifier: Classifier, attack: Attack, batch: ImageSet, seed: int) -> Arrays:
+def _attack_batch(
+    classifier: Classifier, attack: Attack, batch: ImageSet, seed: int, cache: Cache
+) -> Arrays:
     # Copies, since autograd cannot save tensors that were made in inference mode.
     images = classifier.prepare(batch.pixels).clamp(0, 1)
     classes = batch.labels.to(classifier.device, copy=True)
-    with seeded(seed), torch.enable_grad():
+
+    def propose() -> Arrays:
+        return {"pixels": attack.perturb(classifier, images.clone(), classes).detach()}
+
+    with seeded(derive_seed(seed, batch.fingerprint)), torch.enable_grad():
         if attack.targeted:
             count = classifier.engine(images.shape).classes
             classes = (classes + torch.randint_like(classes, 1, count)) % count
-        proposed = attack.perturb(classifier, images.clone(), classes).detach()
+        inputs = {"attack": replace(attack, rounded=False), "images": batch.fingerprint}
+        keep = cache if attack.shares_proposals else no_cache
+        proposed = keep("proposal", inputs | {"seed": seed}, propose)["pixels"].to(images.device)
     result = _finish(classifier, attack, images, classes, proposed - images)
     success = (classifier.predict(result) == classes) == attack.targeted
     return {"pixels": to_bytes(result) if attack.rounded else result, "success": success}
