@@ -2,7 +2,7 @@
 name: laptop
 stand_in: false
 images: {train: 20000, reference: 20000, fit: 1000, calibration: 500, test: 600}  # At most.
-imagenet_images: {train: 0, reference: 1000, fit: 150, calibration: 60, test: 120}
+imagenet_images: {train: 0, reference: 1000, fit: 150, calibration: 200, test: 120}
 imagenet_costly: 60  # In place of `images` below.
 attacks:
   cw: {images: 240, searches: 5, steps: 100}
