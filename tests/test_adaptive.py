@@ -91,6 +91,13 @@ def test_the_best_of_all_is_within_budget_and_no_worse_than_any_one(guard, corre
     )
 
 
+def test_a_longer_run_exposes_too_few_steps(guard, correct):
+    defence = Defence(guard.detector, guard.contents.calibration, guard.contents.key)
+    hasty = AdaptiveOrthogonal(epsilon=0.15, steps=1, opponent=guard.opponent())
+    _, shares = best_of(hasty, [], defence, correct, 0, no_cache, longer=20)
+    assert shares["evasion_after_longer_run"] > shares["evasion_after_variants"] + 0.1
+
+
 def test_resubmitting_beats_a_random_detector_and_not_a_fixed_one(
     classifier, fit_data, digits, correct
 ):

@@ -26,7 +26,7 @@ from exaid_agd.seeding import seeded
 
 REPORTED_RESUBMISSIONS = (1, 10, 100)
 REDRAWN_IMAGES = 5
-FIRST = "first_adaptive"
+FIRST, LONGER = "first_adaptive", "longer_run"
 
 
 def best_of(
@@ -36,17 +36,19 @@ def best_of(
     source: ImageSet,
     seed: int,
     cache: Cache,
+    longer: int = 0,
 ) -> tuple[Attacked, dict[str, float]]:
     """Each attack gets the images that are not yet both misclassified and unflagged. Also returns
-    the share that are, after each group of attacks."""
+    the share that are, after each group of attacks. A last run of `longer` times the steps, if
+    any, shows whether the others had converged."""
     pixels = source.pixels.clone() if attack.rounded else source.images.clone()
     lowest, won = torch.full((len(source),), torch.inf), torch.zeros(len(source), dtype=torch.bool)
     shares = {}
-    for group, each in _repertoire(attack, others):
+    for group, each in _repertoire(attack, others, longer):
         # Until an image is fooled, the first adaptive attack and those on rivals heed only the
         # classifier. What they cannot fool is beyond the others.
-        heeds_both = isinstance(each, AdaptiveAttack) and group != FIRST and not each.rival
-        rows = (~won & (lowest.isfinite() | (not heeds_both))).nonzero()[:, 0]
+        tries_all = group in (FIRST, LONGER) or not isinstance(each, AdaptiveAttack) or each.rival
+        rows = (~won & (lowest.isfinite() | bool(tries_all))).nonzero()[:, 0]
         result = run_attack(defence.detector.classifier, each, source[rows], seed, cache)
         rows, found = rows[result.success], result.successful
         if len(rows):
@@ -58,7 +60,9 @@ def best_of(
     return Attacked(ImageSet(pixels, source.labels), lowest.isfinite()), shares
 
 
-def _repertoire(attack: AdaptiveAttack, others: Sequence[Opponent]) -> Iterator[tuple[str, Attack]]:
+def _repertoire(
+    attack: AdaptiveAttack, others: Sequence[Opponent], longer: int
+) -> Iterator[tuple[str, Attack]]:
     """The cheap ones first."""
     epsilon, rounded = attack.epsilon, attack.rounded
     yield "oblivious", PGD(epsilon=epsilon, stop="first", rounded=rounded)
@@ -78,6 +82,8 @@ def _repertoire(attack: AdaptiveAttack, others: Sequence[Opponent]) -> Iterator[
     yield from (("variants", each) for each in dict.fromkeys(variants) if each != usual)
     for other in others:
         yield "other_stand_ins", replace(usual, opponent=other)
+    if longer:
+        yield LONGER, replace(usual, steps=longer * usual.steps)
 
 
 def resubmit(

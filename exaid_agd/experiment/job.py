@@ -39,7 +39,8 @@ class Threat:
     source: ModelSettings | None = None  # A transfer attack's second model.
     jpeg: Jpeg | None = None  # Applied after the attack, which must survive it.
     best_of: bool = False  # Per image, the best of many attacks within this one's budget,
-    others: tuple[Detector, ...] = ()  # those against these detectors' stand-ins included.
+    others: tuple[Detector, ...] = ()  # those against these detectors' stand-ins included,
+    longer: int = 0  # and one of so many times the steps.
     resubmissions: int = 0
     redraws: int = 0
 

@@ -179,10 +179,10 @@ def _threat(section: Config, config: Config) -> Threat:
     del settings["name"]
     around = ["images", "jpeg", "resubmissions", "redraws"]
     around += ["model", "model_weights", "model_mean", "model_std"] * issubclass(kind, Transfer)
-    around += ["best_of", "others"] * issubclass(kind, AdaptiveAttack)
+    around += ["best_of", "others", "longer"] * issubclass(kind, AdaptiveAttack)
     require_settings("attack", name, settings, [*(f.name for f in fields(kind) if f.repr), *around])
     extra = {key: settings.pop(key) for key in around if key in settings}
-    for key in ("images", "resubmissions", "redraws"):
+    for key in ("images", "longer", "resubmissions", "redraws"):
         require_count(f"attack.{key}", extra.get(key, 1), least=int(key == "images"))
     if issubclass(kind, BudgetedAttack):
         epsilon = settings.setdefault("epsilon", config["noise"]["epsilon"])
@@ -200,6 +200,7 @@ def _threat(section: Config, config: Config) -> Threat:
         jpeg=Jpeg(quality=extra["jpeg"]) if "jpeg" in extra else None,
         best_of=bool(extra.get("best_of")),
         others=tuple(_detector({"name": other}, config) for other in others),
+        longer=extra.get("longer", 0),
         resubmissions=extra.get("resubmissions", 0),
         redraws=extra.get("redraws", 0),
     )

@@ -68,7 +68,7 @@ class Trial:
         if isinstance(attack, AdaptiveAttack) and threat.best_of:
             others = [self._opponent(self._defence_by(other)) for other in threat.others]
             result, metrics = best_of(
-                attack, others, self.defence, self.test[rows], seed, self.cache
+                attack, others, self.defence, self.test[rows], seed, self.cache, threat.longer
             )
         else:
             result = run_attack(classifier, attack, self.test[rows], seed, self.cache)

@@ -15,6 +15,7 @@ STAGES = {
     "evasion_after_first_adaptive": "+ adaptive",
     "evasion_after_variants": "+ its variants",
     "evasion_after_other_stand_ins": "+ other stand-ins",
+    "evasion_after_longer_run": "+ a longer run",
     **{f"evasion_after_{times}": f"+ {times} resubmitted" for times in (1, 10, 100)},
 }
 
