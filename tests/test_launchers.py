@@ -6,13 +6,13 @@ import pytest
 
 from tests.sweeps import sweep
 
-GRID = ("-m", "detector=agd,margin", "noise=0.2")
+GRID = ("-m", "detector=median,margin", "noise=0.2")
 RAY = "+hydra.launcher.ray.init"
 
 
 @pytest.fixture(scope="module")
 def serial(tmp_path_factory):
-    return sweep(tmp_path_factory.mktemp("serial"), *GRID, as_command=True)
+    return sweep(tmp_path_factory.mktemp("serial"), *GRID)
 
 
 @pytest.fixture

@@ -44,7 +44,8 @@ def test_the_wheel_runs_the_quickstart_and_the_guard(digits_network, digits, tmp
     write_folder(home / "images", digits[:120])
     command, model = site / "bin/exaid-agd", ("--model", "mine:build")
     settings = ("--weights", "weights.safetensors", "--mean", "0.3", "--std", "0.4", "--seed", "0")
-    run(command, "fit", *model, *settings, "--images", "images", "--out", "guard")
+    files = ("--images", "images", "--out", "guard")
+    run(command, "fit", *model, *settings, *files, "--detector", "median")
     assert (
         len(run(command, "scan", "guard", "images", *model, "--json", codes=(0, 1)).splitlines())
         == 120
