@@ -137,10 +137,11 @@ def test_list_names_everything(capsys):
         ("detector.preset=best", "Valid values: default, paper"),
         ("noise=8", "8/255"),
         ("detector.tres=3", "Valid values: top_k"),
+        ("attack=adaptive_joint attack.longer=2", "needs attack.best_of=true"),
     ],
 )
 def test_a_bad_value_fails_before_any_work(override, message, tmp_path):
-    result = sweep(tmp_path, "-m", override)
+    result = sweep(tmp_path, "-m", *override.split())
     assert result.done.returncode != 0
     assert message in result.done.stderr
     assert not (tmp_path / "cache").exists()

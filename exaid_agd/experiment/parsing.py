@@ -184,6 +184,8 @@ def _threat(section: Config, config: Config) -> Threat:
     extra = {key: settings.pop(key) for key in around if key in settings}
     for key in ("images", "longer", "resubmissions", "redraws"):
         require_count(f"attack.{key}", extra.get(key, 1), least=int(key == "images"))
+    for key in ("others", "longer"):
+        require(key not in extra or "best_of" in extra, f"attack.{key} needs attack.best_of=true.")
     if issubclass(kind, BudgetedAttack):
         epsilon = settings.setdefault("epsilon", config["noise"]["epsilon"])
         require_between("noise.epsilon (a fraction of the pixel range, as in 8/255)", epsilon, 0, 1)
