@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,8 +14,12 @@ log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LINES = 60
 
 
-def time_left(done: int, jobs: int, seconds: float) -> str:
-    minutes = math.ceil(seconds / done * (jobs - done) / 60)
+def time_left(ends: Sequence[float], jobs: int, now: float) -> str:
+    """`ends` and `now` are in seconds from the start. The pace is that of the later half of the
+    finished jobs, since the first ones train and fit for all."""
+    done, skipped = len(ends), len(ends) // 2
+    pace = (now - [0, *sorted(ends)][skipped]) / (done - skipped)
+    minutes = math.ceil(pace * (jobs - done) / 60)
     return f"{done} of {jobs} jobs are done. At this pace, about {minutes} min are left."
 
 
@@ -27,9 +31,10 @@ def saying_time_left(folder: Path, jobs: int) -> Iterator[None]:
         said = 0
         while not over.wait(SECONDS_BETWEEN_LINES):
             with suppress(FileNotFoundError):  # A job removes an earlier sweep's result.
-                done = sum(p.stat().st_mtime >= start for p in folder.glob(f"*/{RESULT_FILE}"))
-                if said < done < jobs:
-                    log.info(time_left(said := done, jobs, time.time() - start))
+                written = (p.stat().st_mtime - start for p in folder.glob(f"*/{RESULT_FILE}"))
+                if said < len(ends := [end for end in written if end >= 0]) < jobs:
+                    log.info(time_left(ends, jobs, time.time() - start))
+                    said = len(ends)
 
     (watcher := threading.Thread(target=watch, daemon=True)).start()
     try:
