@@ -95,6 +95,7 @@ def test_parquet(digits, tmp_path):
         pq.write_table(table, tmp_path / f"{part}-00000.parquet")
     dataset = load_dataset("cifar10", tmp_path, GREY, tmp_path)
     assert (dataset.test_start, everything(dataset).fingerprint) == (20, digits[:30].fingerprint)
+    assert dataset.class_names[3] == "cat"
     rows = torch.tensor([25, 3, 21, 0])
     assert dataset.source.take(rows).fingerprint == digits[rows].fingerprint
 
@@ -116,8 +117,9 @@ def test_parquet_rows_are_found_across_files_and_groups(digits, tmp_path):
 def test_imagenet_folders_keep_the_models_class_numbers(digits, tmp_path):
     for name in ("n01443537", "n15075141"):  # The second class, and the last.
         write_folder(tmp_path / name, digits[:2], flat=True)
-    labels = load_dataset("imagenet", tmp_path, GREY, tmp_path).source.labels
-    assert labels.tolist() == [1, 1, 999, 999]
+    dataset = load_dataset("imagenet", tmp_path, GREY, tmp_path)
+    assert dataset.source.labels.tolist() == [1, 1, 999, 999]
+    assert (dataset.class_names[1], dataset.class_names[999]) == ("goldfish", "toilet tissue")
 
 
 def test_a_torchvision_folder(tmp_path, monkeypatch):

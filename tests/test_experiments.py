@@ -149,13 +149,19 @@ def test_a_bad_value_fails_before_any_work(override, message, tmp_path):
 
 def test_supplied_weights_are_kept_off_their_training_rows(digits_network, digits, tmp_path):
     save_file(digits_network.state_dict(), tmp_path / "w.safetensors")
+    folder = write_folder(tmp_path / "images", digits[:300], names=[f"<é{n}>" for n in range(10)])
     job = (
-        *("dataset=digits", f"dataset.path={write_folder(tmp_path / 'images', digits[:300])}"),
+        *("dataset=digits", f"dataset.path={folder}", "noise=0.3"),
         *("model=small", f"model.weights={tmp_path / 'w.safetensors'}", "detector=margin"),
     )
     assert "dataset.rows.train" in sweep(tmp_path, *job).rows[0]["error"]
-    (scores,) = sweep(tmp_path, *job, "dataset.rows.train=[200,300]").scores
-    assert max(int(row["source"]) for row in csv.DictReader(scores.splitlines())) < 200
+    done = sweep(tmp_path, *job, "dataset.rows.train=[200,300]")
+    rows = list(csv.DictReader(done.scores[0].splitlines()))
+    assert max(int(row["source"]) for row in rows) < 200
+    # The gallery names the worst miss by its folders, as text.
+    worst = min((r for r in rows if r["kind"] == "adversarial"), key=lambda r: float(r["score"]))
+    page = (done.folder / "report.html").read_text(encoding="utf-8")
+    assert "&lt;é{label}&gt; taken for &lt;é{predicted}&gt;".format(**worst) in page
 
 
 @pytest.mark.parametrize(("group", "kinds"), [("attack", ATTACKS), ("detector", DETECTORS)])

@@ -1,8 +1,10 @@
 """How a step offers its result for reuse, without knowing whether anything keeps it."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from exaid_agd.data import spill
@@ -48,6 +50,15 @@ def joined(count: int, size: int, part: Callable[[slice], Arrays]) -> Arrays:
                 whole[name] = spill.empty((count, *array.shape[1:]), array.dtype)
             whole[name][rows] = array
     return whole
+
+
+def packed(texts: Iterable[str]) -> Tensor:
+    return torch.tensor(list(json.dumps(list(texts)).encode()), dtype=torch.uint8)
+
+
+def unpacked(array: Tensor) -> list[str]:
+    """The inverse of `packed`."""
+    return list(json.loads(bytes(array.tolist())))
 
 
 def nested(prefix: str, arrays: Mapping[str, Tensor]) -> Arrays:

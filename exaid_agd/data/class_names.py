@@ -1,4 +1,4 @@
-"""Which of the model's outputs each class folder stands for."""
+"""What classes are called, and which of the model's outputs each class folder stands for."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -7,6 +7,23 @@ from pathlib import Path
 from exaid_agd.errors import InputError, require
 
 ASK_FOR_LIST = "Give the class names in the order of the model's outputs (--classes FILE)."
+
+
+def _cifar10_names() -> list[str]:
+    return [
+        *("airplane", "automobile", "bird", "cat", "deer"),
+        *("dog", "frog", "horse", "ship", "truck"),
+    ]
+
+
+def _imagenet_names() -> list[str]:
+    from timm.data.imagenet_info import ImageNetInfo
+
+    info = ImageNetInfo()
+    return [info.label_name_to_description(name).partition(",")[0] for name in info.label_names()]
+
+
+PUBLISHED_NAMES = {"cifar10": _cifar10_names, "imagenet": _imagenet_names}
 
 
 def read_class_list(path: Path) -> list[str]:

@@ -1,11 +1,12 @@
 """The named datasets, from the network or from a local copy in any of three layouts."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from exaid_agd.data.class_names import map_folders
+from exaid_agd.data.class_names import PUBLISHED_NAMES, map_folders
 from exaid_agd.data.decode import Preprocessing
 from exaid_agd.data.images import ImageSet
 from exaid_agd.data.parquet import parquet_source
@@ -25,6 +26,7 @@ class Dataset:
 
     source: Source
     test_start: int | None = None
+    class_names: Sequence[str] = ()  # Empty where the classes have only numbers.
 
     @classmethod
     def of(cls, train: Source, test: Source | None = None) -> "Dataset":
@@ -38,6 +40,13 @@ class Dataset:
 def load_dataset(
     name: str, path: Path | None, preprocessing: Preprocessing, downloads: Path
 ) -> Dataset:
+    dataset = _load(name, path, preprocessing, downloads)
+    if name in PUBLISHED_NAMES and not dataset.class_names:
+        return replace(dataset, class_names=PUBLISHED_NAMES[name]())
+    return dataset
+
+
+def _load(name: str, path: Path | None, preprocessing: Preprocessing, downloads: Path) -> Dataset:
     if names_code(name):
         made = import_named(name)(*filter(None, [path]))
         sets = made if isinstance(made, tuple) and len(made) == 2 else [made]
@@ -121,4 +130,4 @@ def _folders(path: Path, preprocessing: Preprocessing, is_imagenet: bool) -> Dat
         file_source(files, torch.tensor([classes[folder] for folder in folders]), preprocessing)
         for files, folders in listed
     )
-    return Dataset.of(*parts)
+    return replace(Dataset.of(*parts), class_names=() if is_imagenet else names)

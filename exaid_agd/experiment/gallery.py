@@ -1,10 +1,12 @@
 """A few of a job's attacked images, for the report: the two worst misses and a typical one."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exaid_agd.data.cache import Arrays
+from exaid_agd.data.cache import Arrays, packed, unpacked
 from exaid_agd.data.images import to_bytes, to_float
 from exaid_agd.detectors.tools.references import References
 from exaid_agd.experiment.trial import Trial
@@ -37,7 +39,20 @@ def draw_gallery(trial: Trial, scored: Arrays) -> Arrays:
     )
     rows = torch.cat([_framed(panel) for panel in panels], 3)
     examples = {name: column[chosen] for name, column in scored.items() if name != "kind"}
+    for column in ("label", "predicted"):
+        names = (trial.setting.class_names.get(c, str(c)) for c in examples[column].tolist())
+        examples[f"{column}_name"] = packed(names)
     return {"picture": torch.cat(list(rows), 1), "size": largest.flatten()} | examples
+
+
+def examples_of(gallery: Arrays) -> list[dict[str, Any]]:
+    """What `draw_gallery` says about each row of its picture."""
+    columns = {
+        name: unpacked(column) if name.endswith("_name") else column.tolist()
+        for name, column in gallery.items()
+        if name != "picture"
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _framed(images: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from exaid_agd.data.decode import to_pillow
 from exaid_agd.errors import NoVerdict
 from exaid_agd.experiment.evaluate import evaluate, scores_from
 from exaid_agd.experiment.exchange import export
+from exaid_agd.experiment.gallery import examples_of
 from exaid_agd.experiment.identity import identify, setting_of
 from exaid_agd.experiment.job import Job
 from exaid_agd.experiment.parsing import parse_job
@@ -51,13 +52,12 @@ def _written(result: Result, outcome: Arrays) -> Result:
     metrics = {name: value.item() for name, value in under("metrics", outcome).items()}
     if gallery := under("gallery", outcome):
         with atomic_path(result.folder / GALLERY_FILE) as path:
-            to_pillow(gallery.pop("picture")).save(path, "PNG")
-    rows = zip(*(column.tolist() for column in gallery.values()), strict=True)
+            to_pillow(gallery["picture"]).save(path, "PNG")
     result = replace(
         result,
         status="ok" if metrics["n_adversarial"] else "no successful attack",
         metrics=metrics,
-        examples=[dict(zip(gallery, row, strict=True)) for row in rows],
+        examples=examples_of(gallery),
     )
     result.write(scores_from(outcome))
     return result

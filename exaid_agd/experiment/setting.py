@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from exaid_agd.classifier import Classifier
 from exaid_agd.classifier.normalize import Normalized
-from exaid_agd.data.cache import Arrays, nested, under
+from exaid_agd.data.cache import Arrays, nested, packed, under, unpacked
 from exaid_agd.data.datasets import load_dataset
 from exaid_agd.data.images import ImageSet
 from exaid_agd.data.splits import SHARES, split_rows
@@ -28,6 +28,7 @@ class Setting:
     splits: dict[str, ImageSet]
     test_rows: torch.Tensor  # The test images' rows in the dataset.
     classes: int
+    class_names: dict[int, str]  # Of the classes that have one.
     classifier: Classifier
     curves: Arrays
 
@@ -48,7 +49,8 @@ def _build(job: Job, store: Store) -> Setting:
     splits = {name: ImageSet(stored[f"{name}.pixels"], stored[f"{name}.labels"]) for name in SHARES}
     classes, train = int(stored["classes"]), splits.pop("train")
     classifier, curves = build_classifier(job, job.model, job.seed, train, classes, store)
-    return Setting(splits, stored["test.rows"], classes, classifier, curves)
+    names = dict(enumerate(unpacked(stored["class_names"])))
+    return Setting(splits, stored["test.rows"], classes, names, classifier, curves)
 
 
 def build_classifier(
@@ -84,7 +86,7 @@ def _split(data: DataSettings, downloads: Path) -> Arrays:
         )
         log.info("Taking the weights to have seen any training part whole (dataset.rows.train).")
         pins["train"] = [0, dataset.test_start or 0]
-    arrays = {"classes": torch.tensor(dataset.classes)}
+    arrays = {"classes": torch.tensor(dataset.classes), "class_names": packed(dataset.class_names)}
     for name, rows in split_rows(dataset.source.labels, dataset.test_start, pins).items():
         rows = rows[: data.limits[name]].clone()
         images = dataset.source.take(rows)
