@@ -1,5 +1,7 @@
 from dataclasses import replace
+from unittest.mock import Mock
 
+import foolbox
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -119,6 +121,16 @@ def test_other_l2_attacks_are_near_it_too(attack, excess, plane):
     ratios = (result.images.images - source.images).flatten(1).norm(dim=1) / (gaps / weights.norm())
     assert result.success.all()
     assert 0.999 < ratios.min() <= ratios.max() < excess
+
+
+def test_deepfool_is_foolboxs_with_one_forward_pass_a_step(classifier, correct, monkeypatch):
+    images, attack = correct.images, foolbox.attacks.L2DeepFoolAttack(steps=3)
+    expected = attack.run(foolbox.PyTorchModel(classifier.plain, (0, 1)), images, correct.labels)
+    engine = classifier.engine(images.shape)
+    monkeypatch.setattr(engine, "run", run := Mock(wraps=engine.run))
+    found = DeepFool(steps=3).perturb(classifier, images, correct.labels)
+    torch.testing.assert_close(found, expected.detach(), atol=1e-4, rtol=0)
+    assert run.call_count == 3
 
 
 @pytest.mark.parametrize(

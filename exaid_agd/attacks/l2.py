@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from exaid_agd.attacks.attack import SAFE_MARGIN, MinimalAttack
 from exaid_agd.attacks.search import bisect
 from exaid_agd.classifier import Classifier
+from exaid_agd.classifier.differentiable import SharedPassModule
 from exaid_agd.errors import require_between, require_count
 
 DEEPFOOL_SHORT_RUN = 4
@@ -75,8 +76,8 @@ class DeepFool(MinimalAttack):
     def perturb(self, classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
         import foolbox
 
-        model, candidates = _for_foolbox(classifier.exact, images), images.clone()
-        left = torch.arange(len(images), device=images.device)
+        model = _for_foolbox(SharedPassModule(classifier.engine(images.shape)).eval(), images)
+        candidates, left = images.clone(), torch.arange(len(images), device=images.device)
         # Foolbox steps every image until the last is done. Most need few steps, so only those
         # that a short run leaves unfooled get a longer one.
         for steps in sorted({min(DEEPFOOL_SHORT_RUN, self.steps), self.steps}):

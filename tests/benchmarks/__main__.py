@@ -18,7 +18,10 @@ from tests.benchmarks.subjects import SUBJECTS, data_folder
 from tests.benchmarks.sweeps import sweeps
 from tests.benchmarks.training import accuracy, training
 
-PER_NETWORK = {suite.__name__: suite for suite in (peers.deepshap, peers.agd, peers.pgd, peers.cw)}
+PER_NETWORK = {
+    suite.__name__: suite
+    for suite in (peers.deepshap, peers.agd, peers.pgd, peers.cw, peers.deepfool)
+}
 OTHERS = {
     suite.__name__: suite
     for suite in (baselines, training, precision, sweeps, memory, guards, accuracy)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import torchattacks
 from captum.attr import DeepLiftShap
 
-from exaid_agd.attacks import FGSM, PGD, CarliniWagner, run_attack
+from exaid_agd.attacks import FGSM, PGD, CarliniWagner, DeepFool, run_attack
 from exaid_agd.classifier.normalize import Normalized
 from exaid_agd.detectors import FitData, make_detector
 from exaid_agd.explain import DeepShap
@@ -188,3 +188,10 @@ def cw(subject, batch):
         return torch.where(found.flatten(1).any(1)[:, None, None, None], found, images)
 
     return _attack("C&W", subject, max(1, batch // 4), attack, "foolbox", perturb, rounds=1)
+
+
+def deepfool(subject, batch):
+    attack = DeepFool(rounded=False)
+    peer = foolbox.attacks.L2DeepFoolAttack(steps=attack.steps, candidates=attack.candidates)
+    perturb = partial(peer.run, foolbox.PyTorchModel(subject.plain, bounds=(0, 1), device=DEVICE))
+    return _attack("DeepFool", subject, max(1, batch // 2), attack, "foolbox", perturb, rounds=1)
