@@ -114,6 +114,20 @@ def test_cw_is_near_a_linear_models_smallest_norm(plane):
     assert ratios.max() < 1.25
 
 
+def test_cw_is_near_it_on_a_large_image():
+    network, image = linear((3, 224, 224)).requires_grad_(False), torch.full((1, 3, 224, 224), 0.5)
+    weights = torch.randn(image.numel()) ** 3  # Uneven, so that Adam's first steps are far off.
+    weights *= 20 / weights.norm()
+    network[1].weight[:] = torch.stack([weights, 0 * weights])
+    network[1].bias[:] = torch.tensor([4 - weights.sum() / 2, 0])
+    classifier, source = (
+        Classifier(network, precision="float32"),
+        ImageSet(image, torch.tensor([0])),
+    )
+    found = run_attack(classifier, CarliniWagner(rounded=False), source).images.images
+    assert 0.999 < (found - image).norm() / (4 / 20) < 1.1
+
+
 @pytest.mark.parametrize(("attack", "excess"), [(DeepFool(), 1.05), (Boundary(), 1.25)])
 def test_other_l2_attacks_are_near_it_too(attack, excess, plane):
     classifier, source, gaps, weights = plane

@@ -1,5 +1,6 @@
 """Foolbox's attacks for the smallest L2 norm: C&W, DeepFool and Boundary."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from exaid_agd.classifier import Classifier
 from exaid_agd.classifier.differentiable import SharedPassModule
 from exaid_agd.errors import require_between, require_count
 
+CW_STEP, CW_STEP_VALUES = 0.01, 3 * 32 * 32  # The usual step, and the image size that it suits.
 DEEPFOOL_SHORT_RUN = 4
 NOISE_STARTS = 16
 
@@ -32,7 +34,7 @@ class CarliniWagner(MinimalAttack):
     confidence: float = 0.0
     searches: int = 5
     steps: int = 100
-    step_size: float = 0.01
+    step_size: float | None = None
     initial_constant: float = 0.01
 
     def __post_init__(self) -> None:
@@ -40,20 +42,25 @@ class CarliniWagner(MinimalAttack):
         require_between("confidence", self.confidence, 0, 1e4)
         require_count("searches", self.searches)
         require_count("steps", self.steps)
-        require_between("step_size", self.step_size, 1e-8, 1)
+        require_between("step_size", 1 if self.step_size is None else self.step_size, 1e-8, 1)
         require_between("initial_constant", self.initial_constant, 1e-10, 1e10)
 
     def perturb(self, classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
         import foolbox
 
         attack = foolbox.attacks.L2CarliniWagnerAttack(
-            self.searches, self.steps, self.step_size, self.confidence, self.initial_constant
+            self.searches, self.steps, self.step_for(images), self.confidence, self.initial_constant
         )
         goal = foolbox.TargetedMisclassification(classes) if self.targeted else classes
         candidates: Tensor = attack.run(_for_foolbox(classifier.fast, images), images, goal)
         # Foolbox marks a failure with a black image, which would count as misclassified.
         found = candidates.flatten(1).any(1)
         return torch.where(found[:, None, None, None], candidates, images)
+
+    def step_for(self, images: Tensor) -> float:
+        """Adam moves every value by about the step. On a large image the usual step overshoots
+        so far that foolbox sees no progress, and gives up."""
+        return self.step_size or CW_STEP * min(1, math.sqrt(CW_STEP_VALUES / images[0].numel()))
 
     @property
     def required_lead(self) -> float:

@@ -179,7 +179,7 @@ def cw(subject, batch):
     searches, steps = (5, 100) if subject.images.pixels.shape[3] == 32 else (2, 30)
     attack = CarliniWagner(searches=searches, steps=steps, rounded=False)
     peer = foolbox.attacks.L2CarliniWagnerAttack(
-        searches, steps, attack.step_size, 0, attack.initial_constant
+        searches, steps, attack.step_for(subject.images.pixels), 0, attack.initial_constant
     )
     model = foolbox.PyTorchModel(subject.plain, bounds=(0, 1), device=DEVICE)
 
