@@ -110,16 +110,31 @@ def test_the_command_line_picks_grids_or_replaces_their_values(given, expected):
     assert [" ".join(each.partition("=")[2] for each in job) for job in jobs] == expected
 
 
+@pytest.fixture
+def parsed(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(CONF)  # Hydra looks for plug-ins, our sweeper too, only once.
+
+    def parse(*overrides):
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            config = hydra.compose("config", [*overrides, f"dataset.path={tmp_path}"])
+            return parse_job(plain_config(config))
+
+    return parse
+
+
 @pytest.mark.parametrize("scale", ["smoke", "laptop", "paper"])
 @pytest.mark.parametrize("dataset", [name for name, _ in choices("dataset")])
-def test_every_dataset_is_accepted_at_every_scale(dataset, scale, tmp_path, monkeypatch):
+def test_every_dataset_is_accepted_at_every_scale(dataset, scale, parsed):
     """The experiments above meet only the stand-ins."""
-    monkeypatch.syspath_prepend(CONF)  # Hydra looks for plug-ins, our sweeper too, only once.
     model = "resnet50" if dataset.startswith("imagenet") else "small"
-    overrides = [f"dataset={dataset}", f"dataset.path={tmp_path}", f"model={model}"]
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        job = parse_job(plain_config(hydra.compose("config", [*overrides, f"scale={scale}"])))
+    job = parsed(f"dataset={dataset}", f"model={model}", f"scale={scale}")
     assert (job.model.name, job.model.recipe is None) == (model, model == "resnet50")
+
+
+def test_a_typed_number_of_images_overrides_the_scales_on_imagenet(parsed):
+    job = ("dataset=imagenet", "model=resnet50", "attack=cw", "scale.imagenet_costly=7")
+    assert parsed(*job).threat.most_images == 7
+    assert parsed(*job, "+attack.images=100").threat.most_images == 100
 
 
 def test_list_names_everything(capsys):

@@ -173,9 +173,9 @@ def _detector(section: Config, config: Config) -> Detector:
 
 
 def _threat(section: Config, config: Config) -> Threat:
-    name, scale = section["name"], config["scale"]
+    name = section["name"]
     kind: type[Attack] = class_named("attack", name, ALL_ATTACKS, Attack)
-    settings = given(scale["attacks"].get(name, {})) | given(section)
+    settings = _scaled_attack(name, config) | given(section)
     del settings["name"]
     around = ["images", "jpeg", "resubmissions", "redraws"]
     around += ["model", "model_weights", "model_mean", "model_std"] * issubclass(kind, Transfer)
@@ -197,7 +197,7 @@ def _threat(section: Config, config: Config) -> Threat:
     others = [other for other in as_list("", extra.get("others", []), True) if other != detector]
     return Threat(
         attack=kind(**settings),
-        most_images=_most_images(extra.get("images"), config),
+        most_images=extra.get("images"),
         source=_second_model(extra, config) if issubclass(kind, Transfer) else None,
         jpeg=Jpeg(quality=extra["jpeg"]) if "jpeg" in extra else None,
         best_of=bool(extra.get("best_of")),
@@ -208,10 +208,13 @@ def _threat(section: Config, config: Config) -> Threat:
     )
 
 
-def _most_images(wanted: int | None, config: Config) -> int | None:
-    """An attack that is costly on small images gets fewer still on ImageNet."""
-    limit = config["scale"]["imagenet_costly"] if config["dataset"]["name"] == "imagenet" else None
-    return wanted and min(wanted, limit or wanted)
+def _scaled_attack(name: str, config: Config) -> dict[str, Any]:
+    """The scale's settings. An attack that is costly on small images gets fewer on ImageNet."""
+    scale = config["scale"]
+    settings = given(scale["attacks"].get(name, {}))
+    if config["dataset"]["name"] == "imagenet" and "images" in settings:
+        settings["images"] = scale["imagenet_costly"] or settings["images"]
+    return settings
 
 
 def _second_model(extra: Config, config: Config) -> ModelSettings:
