@@ -37,6 +37,7 @@ dataset:
     fit: null
     calibration: null
     test: null
+  shares: {}  # How the splits that are not pinned divide the rest. 4:3:2:1:2, in the order above.
 
 model:
   weights: ${oc.select:'weights.${dataset.name}.${model.name}',null}  # Skips training.

@@ -3,6 +3,7 @@ from dataclasses import fields
 
 import hydra
 import pytest
+import torch
 import yaml
 from safetensors.torch import save_file
 from sklearn.metrics import roc_auc_score
@@ -12,6 +13,7 @@ from exaid_agd.cli.catalogue import CONF, GROUPS, choices
 from exaid_agd.cli.grids import jobs_of
 from exaid_agd.cli.main import main
 from exaid_agd.cli.sweeper import plain_config
+from exaid_agd.data.splits import split_rows
 from exaid_agd.detectors import DETECTORS
 from exaid_agd.experiment.parsing import parse_job
 from tests.folders import write_folder
@@ -137,6 +139,16 @@ def test_a_typed_number_of_images_overrides_the_scales_on_imagenet(parsed):
     assert parsed(*job, "+attack.images=100").threat.most_images == 100
 
 
+@pytest.mark.parametrize("training_rows", [0, 3000])
+def test_imagenet_at_paper_scale_has_the_agd_papers_sizes(training_rows, parsed):
+    data = parsed("dataset=imagenet", "model=resnet50", "scale=paper").data
+    labels = torch.cat([torch.arange(training_rows) // 3, torch.arange(50_000) // 50])
+    splits = split_rows(labels, training_rows or None, {"train": [0, training_rows]}, data.shares)
+    sizes = [len(rows[: data.limits[name]]) for name, rows in splits.items()]
+    assert sizes == [0, 10_000, 18_000, 2_000, 20_000]
+    assert len(labels[splits["reference"]].unique()) == 1000
+
+
 def test_list_names_everything(capsys):
     assert main(["list"]) == 0
     lines = [line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines() if line]
@@ -151,6 +163,7 @@ def test_list_names_everything(capsys):
         ("attack.stop=budget,never", "Valid values: budget, first"),
         ("detector.preset=best", "Valid values: default, paper"),
         ("noise=8", "8/255"),
+        ("dataset=digits dataset.shares.fit=0", "dataset.shares.fit must"),
         ("detector.tres=3", "Valid values: top_k"),
         ("attack=adaptive_joint attack.longer=2", "needs attack.best_of=true"),
     ],

@@ -4,3 +4,4 @@ size: 224
 crop: 0.875
 mean: [0.485, 0.456, 0.406]
 std: [0.229, 0.224, 0.225]
+shares: {reference: 10, fit: 18, calibration: 2, test: 20}  # The AGD paper's, in thousands.

@@ -6,3 +6,4 @@ defaults:
 rows:
   train: [0, 0]
   reference: [0, 1000]
+shares: {fit: 2, calibration: 1, test: 2}

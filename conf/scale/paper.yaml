@@ -2,7 +2,7 @@
 name: paper
 stand_in: false
 images: {train: null, reference: 20000, fit: 10000, calibration: null, test: null}
-imagenet_images: {train: 0, reference: 10000, fit: 20000, calibration: null, test: 20000}
+imagenet_images: {train: 0, reference: 10000, fit: 18000, calibration: 2000, test: 20000}
 imagenet_costly: null
 attacks:
   cw: {searches: 9, steps: 1000}

@@ -6,9 +6,9 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from exaid_agd.errors import require, require_choice
+from exaid_agd.errors import require, require_choice, require_count
 
-# How splits that are not pinned share the rows that are left.
+# How splits that are not pinned share the rows that are left, unless the dataset says otherwise.
 SHARES = {"train": 4, "reference": 3, "fit": 2, "calibration": 1, "test": 2}
 
 Pins = Mapping[str, Sequence[int]]
@@ -29,7 +29,16 @@ def check_pins(pins: Pins) -> None:
         )
 
 
-def split_rows(labels: Tensor, test_start: int | None, pins: Pins) -> dict[str, Tensor]:
+def with_shares(own: Mapping[str, int]) -> dict[str, int]:
+    for name, share in own.items():
+        require_choice("split", name, SHARES)
+        require_count(f"dataset.shares.{name}", share)
+    return {**SHARES, **own}
+
+
+def split_rows(
+    labels: Tensor, test_start: int | None, pins: Pins, shares: Mapping[str, int] = SHARES
+) -> dict[str, Tensor]:
     """Pinned splits get their rows, and the rest share what is left, in contiguous blocks.
 
     The test split is the dataset's own test part, unless the others would then have no rows.
@@ -47,7 +56,7 @@ def split_rows(labels: Tensor, test_start: int | None, pins: Pins) -> dict[str, 
         others_are_served = len(splits) == len(SHARES) - 1 or free[:test_start].any()
         if others_are_served and free[test_start:].any():
             splits["test"], rows = _mixed(rows[rows >= test_start], labels), rows[rows < test_start]
-    if left := {name: share for name, share in SHARES.items() if name not in splits}:
+    if left := {name: share for name, share in shares.items() if name not in splits}:
         ends = torch.tensor(list(left.values())).cumsum(0) * len(rows) // sum(left.values())
         splits |= dict(zip(left, _mixed(rows, labels).tensor_split(ends[:-1]), strict=True))
     for name, chosen in splits.items():

@@ -17,6 +17,7 @@ class DataSettings:
     path: Path | None
     preprocessing: Preprocessing
     pins: dict[str, list[int]]
+    shares: dict[str, int]
     limits: dict[str, int | None]
 
 

@@ -11,7 +11,7 @@ from exaid_agd.attacks.attack import survives_rounding
 from exaid_agd.classifier.hardware import best_device, resolve_precision
 from exaid_agd.data import datasets
 from exaid_agd.data.decode import Preprocessing
-from exaid_agd.data.splits import SHARES, check_pins
+from exaid_agd.data.splits import SHARES, check_pins, with_shares
 from exaid_agd.detectors import Detector, detector_class, make_detector
 from exaid_agd.errors import (
     as_list,
@@ -30,7 +30,7 @@ from exaid_agd.models.recipe import Recipe
 
 Config = Mapping[str, Any]
 WANDB_MODES = ("auto", "online", "offline", "disabled")
-DATASET_KEYS = ("name", "path", "size", "crop", "channels", "flip", "mean", "std", "rows")
+DATASET_KEYS = ("name", "path", "size", "crop", "channels", "flip", "mean", "std", "rows", "shares")
 MODEL_KEYS = ("name", "weights", "pretrained", "mean", "std", *(f.name for f in fields(Recipe)))
 STAND_IN = {"name": "digits", "size": 8, "crop": None, "channels": 1, "flip": False}
 ALL_ATTACKS = ATTACKS | {Imported.name: Imported}
@@ -94,7 +94,7 @@ def settled(config: Config) -> Config:
         return config
     # Whatever would be downloaded or trained at length is replaced. The user's own files stay.
     if dataset["path"] is None and dataset["name"] in datasets.LARGE:
-        dataset = {**dataset, **STAND_IN, "mean": 0.3, "std": 0.4, "rows": {}}
+        dataset = {**dataset, **STAND_IN, "mean": 0.3, "std": 0.4, "rows": {}, "shares": {}}
         model = {**model, "weights": None}
     is_ready = model["weights"] or (model["name"] in PRETRAINED and dataset["name"] == "imagenet")
     if not is_ready and not names_code(model["name"]):
@@ -137,6 +137,7 @@ def _data(config: Config, trains: bool) -> DataSettings:
         f"dataset={name} needs a local copy: dataset.path=FOLDER, or paths.{name}=FOLDER.",
     )
     check_pins(pins := given(section["rows"]))
+    shares = with_shares(given(section["shares"]))
     sizes = "imagenet_images" if name == "imagenet" else "images"
     limits = dict(config["scale"][sizes])
     for split in SHARES:
@@ -147,7 +148,7 @@ def _data(config: Config, trains: bool) -> DataSettings:
     size = section["size"] if isinstance(section["size"], list) else [section["size"]] * 2
     require(len(size) == 2, f"dataset.size must be a number or [height, width], not {size}.")
     preprocessing = Preprocessing(size[0], size[1], section["channels"], section["crop"])
-    return DataSettings(name, code_digest(name), path, preprocessing, pins, limits)
+    return DataSettings(name, code_digest(name), path, preprocessing, pins, shares, limits)
 
 
 def _model(section: Config, config: Config) -> ModelSettings:

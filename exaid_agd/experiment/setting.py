@@ -87,7 +87,8 @@ def _split(data: DataSettings, downloads: Path) -> Arrays:
         log.info("Taking the weights to have seen any training part whole (dataset.rows.train).")
         pins["train"] = [0, dataset.test_start or 0]
     arrays = {"classes": torch.tensor(dataset.classes), "class_names": packed(dataset.class_names)}
-    for name, rows in split_rows(dataset.source.labels, dataset.test_start, pins).items():
+    splits = split_rows(dataset.source.labels, dataset.test_start, pins, data.shares)
+    for name, rows in splits.items():
         rows = rows[: data.limits[name]].clone()
         images = dataset.source.take(rows)
         require(
