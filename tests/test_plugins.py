@@ -3,6 +3,7 @@
 import csv
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -98,6 +99,20 @@ def test_exported_images_come_back_with_the_same_scores(project, first):
     (folder / "manifest.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
     done = run(project, *SETTING, "detector=margin", "attack=imported", f"attack.path='{folder}'")
     assert done.scores == first.scores[3:]
+
+
+def test_the_reported_size_of_an_attack_is_that_of_its_exported_images(first):
+    folder = first.folder / "3/images"
+
+    def distance(row):
+        clean, attacked = (np.asarray(Image.open(folder / row[k])) for k in ("clean_file", "file"))
+        return np.linalg.norm(clean / 255 - attacked / 255)
+
+    with (folder / "manifest.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["success"] == "True"]
+    expected = np.median(list(map(distance, rows)))
+    assert float(first.rows[3]["median_l2"]) == pytest.approx(expected, rel=1e-5)
+    assert (first.folder / "tables/strength.csv").read_text().endswith(f",{expected:.3g}\n")
 
 
 def test_an_edit_invalidates_just_what_depends_on_it(project, first, digits_network):

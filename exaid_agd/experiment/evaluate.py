@@ -1,5 +1,6 @@
 """Score a job's test images, and sum the scores up."""
 
+import statistics
 import time
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from exaid_agd.attacks import BudgetedAttack
 from exaid_agd.classifier.observed import predictions_of
 from exaid_agd.data.cache import Arrays, nested, under
+from exaid_agd.data.images import ImageSet, to_float
 from exaid_agd.experiment.adversary import REPORTED_RESUBMISSIONS, resubmit, score_noise
 from exaid_agd.experiment.gallery import draw_gallery
 from exaid_agd.experiment.job import Job
@@ -74,12 +76,13 @@ def _attackers_view(trial: Trial, flagged: torch.Tensor) -> dict[str, float]:
     trial.classifier.memory.clear()  # As before any stage.
     evaded = int((~flagged).sum())
     metrics = {"n_attacked": len(attempts.rows), "attack_success": len(fooling) / count}
-    metrics |= {"evasion": evaded / count} | attempts.metrics
+    sources = trial.test[attempts.rows[attempts.attacked.success]]
+    metrics |= {"evasion": evaded / count, "median_l2": _median_distance(sources, fooling)}
+    metrics |= attempts.metrics
     if threat.resubmissions:
         budget = threat.attack.epsilon if isinstance(threat.attack, BudgetedAttack) else 1.0
-        sources = trial.test[attempts.rows[attempts.attacked.success][flagged]]
         needed = resubmit(
-            trial.defence, sources, fooling[flagged], budget, threat.resubmissions, seed
+            trial.defence, sources[flagged], fooling[flagged], budget, threat.resubmissions, seed
         )
         for times in (*REPORTED_RESUBMISSIONS, threat.resubmissions):
             if times <= threat.resubmissions:
@@ -89,3 +92,9 @@ def _attackers_view(trial: Trial, flagged: torch.Tensor) -> dict[str, float]:
             trial.defence, fooling, threat.redraws, seed, trial.cache
         )
     return metrics
+
+
+def _median_distance(sources: ImageSet, attacked: ImageSet) -> float:
+    pairs = zip(sources.pixels, attacked.pixels, strict=True)
+    distances = [float(to_float(source).dist(to_float(image))) for source, image in pairs]
+    return statistics.median(distances or [np.nan])

@@ -84,6 +84,7 @@ def _tables_of(grid: Grid, compare: Sequence[str] | None) -> list[Table]:
         *([comparison_table(grid, compare)] if compare else []),
         tables.auroc_table(grid),
         tables.threshold_table(grid),
+        tables.strength_table(grid),
         tables.harmless_table(grid),
         explanation_table(grid),
         *tables.similarity_tables(grid),

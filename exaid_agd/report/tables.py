@@ -74,6 +74,22 @@ def threshold_table(grid: Grid) -> Table:
     return cell_table(grid, "threshold", title, note, text, "n_adversarial")
 
 
+def strength_table(grid: Grid) -> Table:
+    def row(cell: Cell) -> list[str]:
+        size = "n/a" if math.isnan(cell["median_l2"]) else f"{cell['median_l2']:.3g}"
+        return [cell.attack, f"{cell['n_attacked']:.0f}", percent(cell["attack_success"]), size]
+
+    # An attack that ignores the detector is the same in each of its cells.
+    cells = grid.where(lambda cell: cell.job["threat"] == "oblivious" and cell.values("n_attacked"))
+    rows = list(map(row, {cell.attack: cell for cell in cells.cells.values()}.values()))
+    note = (
+        "The median L2 norm is that of the perturbations that worked, with pixels from 0 to 1. "
+        "If one search for the smallest norm ends far above another, it has not converged."
+    )
+    header = ["Attack", "Images", "Misclassified, %", "Median L2"]
+    return Table("strength", "Strength of the attacks", note, header, rows)
+
+
 def harmless_table(grid: Grid) -> Table:
     def text(cell: Cell) -> str:
         return f"{percent(cell['fpr_harmless'])} / {percent(cell['auroc_harmless'])}"
