@@ -123,11 +123,14 @@ def test_auto_precision_is_float32_without_native_bfloat16(monkeypatch):
     assert Classifier(linear()).precision == "float32"
 
 
-def test_tf32_is_off_inside_and_restored_after():
-    with hardware.without_tf32, hardware.without_tf32:
+def test_cuda_is_strict_inside_and_restored_after(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    with hardware.strict_cuda, hardware.strict_cuda:
+        assert (torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark) == (True, False)
         assert torch.backends.cudnn.conv.fp32_precision == "ieee"
         assert torch.backends.cuda.matmul.fp32_precision == "ieee"
         assert not torch.backends.cudnn.allow_tf32
+    assert (torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark) == (False, True)
     assert torch.backends.cudnn.allow_tf32
     assert torch.backends.cudnn.conv.fp32_precision == "tf32"
 

@@ -40,8 +40,9 @@ def resolve_precision(precision: str, device: torch.device) -> str:
 
 @ProcessWide
 @contextmanager
-def without_tf32() -> Iterator[None]:
-    """TF32 keeps ten bits, too few to see a step of a third of a grey level."""
+def strict_cuda() -> Iterator[None]:
+    """TF32 keeps ten bits, too few to see a step of a third of a grey level. And some of cuDNN's
+    kernels add in any order, so that a seed would not fix an attack."""
     matmul, cudnn = cast("tuple[Any, Any]", (torch.backends.cuda.matmul, torch.backends.cudnn))
     settings = [matmul, cudnn.conv, cudnn.rnn]
 
@@ -52,11 +53,14 @@ def without_tf32() -> Iterator[None]:
             setting.fp32_precision = value
 
     saved = [setting.fp32_precision for setting in settings]
+    kernels = cudnn.deterministic, cudnn.benchmark
     choose(["ieee"] * len(settings))
+    cudnn.deterministic, cudnn.benchmark = True, False
     try:
         yield
     finally:
         choose(saved)
+        cudnn.deterministic, cudnn.benchmark = kernels
 
 
 @ProcessWide
@@ -76,11 +80,11 @@ def keeping_freed_memory() -> Iterator[None]:
 
 @contextmanager
 def own_numerics(device: torch.device, grad: bool = False) -> Iterator[None]:
-    """Shut out the caller's inference mode, gradient mode, autocast and TF32."""
+    """Shut out the caller's inference mode, gradient mode, autocast and choice of kernels."""
     with (
         torch.inference_mode(False),
         torch.set_grad_enabled(grad),
         torch.autocast(device.type, enabled=False),
-        without_tf32 if device.type == "cuda" else keeping_freed_memory,
+        strict_cuda if device.type == "cuda" else keeping_freed_memory,
     ):
         yield
