@@ -1,3 +1,4 @@
+import copy
 import csv
 import io
 import json
@@ -12,8 +13,9 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from exaid_agd import Guard
+from exaid_agd import Classifier, Guard
 from exaid_agd.attacks import PGD
+from exaid_agd.classifier.hardware import best_device
 from exaid_agd.cli.main import main
 from exaid_agd.guard.steps import attack_correct
 from tests.folders import write_folder
@@ -68,14 +70,16 @@ def sorted_out(home, classifier, digits):
     return home / "clean", home / "attacked"
 
 
-def test_scan_gives_the_python_guards_verdicts(scan, home, classifier, digits, tmp_path):
+def test_scan_gives_the_python_guards_verdicts(scan, home, digits_network, digits, tmp_path):
     images = digits[600:750]
+    network = copy.deepcopy(digits_network).to(best_device())  # Where the command puts it.
+    classifier = Classifier(network, 0.3, 0.4, precision="float32")
     _, rows = scan(write_folder(tmp_path, images, flat=True), "--json")
     expected = Guard.load(home / "guard", classifier)(images.pixels)
     assert [row["path"] for row in rows] == sorted(map(str, tmp_path.iterdir()))
     assert [row["evidence"] for row in rows] == expected.evidence
     for name in ("label", "score", "p_value", "flagged"):
-        column = getattr(expected, name)
+        column = getattr(expected, name).cpu()
         torch.testing.assert_close(
             torch.tensor([row[name] for row in rows], dtype=column.dtype), column
         )
