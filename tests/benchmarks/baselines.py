@@ -48,8 +48,8 @@ def baselines():
     def by_us(detector, batch, count):
         return torch.cat([detector.score(x) for x in queries.pixels[:count].split(batch)])
 
-    knn = contests["LID"][1]
-    size = fastest({s: Entry(partial(fit_peer, knn, s, queries), QUERIES) for s in (16, 32, 128)})
+    knn, sizes = contests["LID"][1], (16, 32, 128, 256)
+    size = fastest({s: Entry(partial(fit_peer, knn, s, queries), QUERIES) for s in sizes})
     for work, (name, make) in contests.items():
         classifiers = {precision: subject.classifier(precision) for precision in PRECISIONS}
         settings = {"references": REFERENCES} if work == "LID" else {}  # As many as the peer.

@@ -10,6 +10,7 @@ import torchattacks
 from captum.attr import DeepLiftShap
 
 from exaid_agd.attacks import FGSM, PGD, CarliniWagner, DeepFool, run_attack
+from exaid_agd.classifier.hardware import strict_cuda
 from exaid_agd.classifier.normalize import Normalized
 from exaid_agd.detectors import FitData, make_detector
 from exaid_agd.explain import DeepShap
@@ -70,7 +71,7 @@ def deepshap(subject, batch):
         return Entry(lambda: explainer.shap_values(images[:count], **options), count * BACKGROUND)
 
     few = max(1, batch // 8)
-    shapes = [(1, 2), (1, 4), (1, 8), (1, 16), *((n, 16) for n in (2, 4) if n <= few)]
+    shapes = [(1, 2), (1, 4), (1, 8), (1, 16), *((n, 16) for n in (2, 4, 8, 16, 32) if n <= few)]
     best = fastest({shape: by_captum(*shape, shape[0]) for shape in shapes})
     captums, shaps = by_captum(*best, few), by_shap(few)
     ours = {
@@ -83,7 +84,8 @@ def deepshap(subject, batch):
     race([captums, shaps, *ours.values()])
     # captum's max-pool rule is wrong where windows overlap, so there the sum is the oracle.
     overlapping = isinstance(getattr(subject.network, "maxpool", None), torch.nn.MaxPool2d)
-    sums = (subject.plain(images) - subject.plain(background).mean(0))[range(batch), classes]
+    with strict_cuda:
+        sums = (subject.plain(images) - subject.plain(background).mean(0))[range(batch), classes]
 
     def agreement(maps, _, precision):
         if overlapping and precision == "float32":
@@ -109,7 +111,10 @@ def agd(subject, batch):
     literal = LiteralAgd(subject.plain, subject.head, pixels, classes, [first.step], first.top_k)
     few = images[: max(1, batch // 16)]
     pairs = list(zip(few, first.perturbed(few).transpose(0, 1), strict=True))
-    peer = Entry(lambda: torch.stack([literal.features(*pair) for pair in pairs]), len(few))
+
+    def literally():
+        with strict_cuda:  # The other peers keep TF32, which cannot resolve this one's step.
+            return torch.stack([literal.features(*pair) for pair in pairs])
 
     def ours(detector, remembered):
         def run():
@@ -125,6 +130,7 @@ def agd(subject, batch):
         error = (features[: len(expected)] - expected).abs().mean()
         return f"cosines off by {error:.0e}", error < (2e-3 if precision == "float32" else 0.01)
 
+    peer = Entry(literally, len(few))
     new, known = ({p: ours(d, kept) for p, d in detectors.items()} for kept in (False, True))
     race([peer, *new.values(), *known.values()])
     for work, entries in (("AGD, new prototypes", new), ("AGD, known prototypes", known)):

@@ -19,6 +19,7 @@ from exaid_agd.classifier.hardware import best_device, has_bfloat16
 DEVICE = best_device()
 PRECISIONS = ["float32", *["bfloat16"] * has_bfloat16(DEVICE)]
 ROUNDS = 3
+SCALE = 8 if DEVICE.type == "cuda" else 1  # A GPU idles on a processor's large batch.
 
 
 @dataclass
@@ -108,7 +109,7 @@ def _counting_passes(entry):
 @cache
 def matmul_flops(precision):
     """The best of BLAS and the convolution library, since either can be far ahead."""
-    size, dtype = 2048, getattr(torch, precision)
+    size, dtype = 8192 if DEVICE.type == "cuda" else 2048, getattr(torch, precision)
     matrix = torch.randn(size, size, dtype=dtype, device=DEVICE)
     pixels = matrix.view(1, 32, -1, size).permute(0, 3, 1, 2)
     products = [lambda: matrix @ matrix, lambda: torch.conv2d(pixels, matrix[:, :, None, None])]

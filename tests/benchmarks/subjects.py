@@ -18,7 +18,7 @@ from exaid_agd.data.decode import Preprocessing
 from exaid_agd.data.images import ImageSet
 from exaid_agd.models.architectures import ResNet20, resnet18
 from exaid_agd.models.weights import load_weights
-from tests.benchmarks.racing import DEVICE
+from tests.benchmarks.racing import DEVICE, SCALE
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
@@ -76,9 +76,9 @@ class Subject:
 @cache
 def cifar_resnet18():
     load_weights(network := resnet18(), resnet18_weights())
-    images = (cifar(20000, 20200), cifar(45000, 45100))
+    images = (cifar(20000, 20200), cifar(45000, 45000 + 100 * SCALE))
     return Subject(
-        "ResNet-18, 32", network.to(DEVICE).eval(), (0.47, 0.25), network.fc, *images, 64
+        "ResNet-18, 32", network.to(DEVICE).eval(), (0.47, 0.25), network.fc, *images, 64 * SCALE
     )
 
 
@@ -86,8 +86,11 @@ def cifar_resnet18():
 def imagenet_resnet50():
     network = torchvision.models.resnet50()
     network.load_state_dict(timm.create_model("resnet50.tv_in1k", pretrained=True).state_dict())
-    images = (_source("imagenet-2k", 224).take(torch.arange(a, a + 24)) for a in (0, 1000))
-    return Subject("ResNet-50, 224", network.to(DEVICE).eval(), IMAGENET, network.fc, *images, 8)
+    rows = (torch.arange(24), 1000 + torch.arange(24 * SCALE))
+    images = map(_source("imagenet-2k", 224).take, rows)
+    return Subject(
+        "ResNet-50, 224", network.to(DEVICE).eval(), IMAGENET, network.fc, *images, 8 * SCALE
+    )
 
 
 @cache
