@@ -12,7 +12,7 @@ from exaid_agd.models.architectures import build_network, small
 from exaid_agd.models.augment import augment
 from exaid_agd.models.recipe import Recipe
 from exaid_agd.models.spec import build_model
-from exaid_agd.models.weights import load_weights
+from exaid_agd.models.weights import load_weights, read_weights
 from exaid_agd.seeding import seeded
 
 CPU = torch.device("cpu")
@@ -106,12 +106,29 @@ def test_weights_load_as_people_save_them(name, wrap, digits_network, tmp_path):
     torch.testing.assert_close(network.state_dict(), digits_network.state_dict())
 
 
-def test_a_checkpoint_never_runs_code(tmp_path):
+def test_a_checkpoint_from_before_torch_1_6_loads(tmp_path):
+    table = torch.rand(4, 6)
+    state = {"view": table[1:, ::2].T, "whole": table, "parameter": torch.nn.Parameter(table + 1)}
+    kinds = (torch.float16, torch.bfloat16, torch.float64, torch.int64, torch.uint8, torch.bool)
+    state |= {str(kind): (table * 9).to(kind) for kind in kinds}
+    state |= {"count": torch.tensor(3), "empty": torch.empty(0, 2)} | small().state_dict()
+    path = tmp_path / "w.th"
+    torch.save({"best": 91.7, "state_dict": state}, path, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_weights(path), state, rtol=0, atol=0)
+    whole = path.read_bytes()
+    for length in (20, 300, len(whole) // 2, len(whole) - 1):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match="damaged"):
+            read_weights(path)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_checkpoint_never_runs_code(zipped, tmp_path):
     class Payload:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    torch.save({"state_dict": Payload()}, tmp_path / "w.pt")
+    torch.save({"state_dict": Payload()}, tmp_path / "w.pt", _use_new_zipfile_serialization=zipped)
     with pytest.raises(InputError, match="weights-only"):
         load_weights(small(), tmp_path / "w.pt")
     assert not (tmp_path / "ran").exists()

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from exaid_agd.errors import InputError, require
+from exaid_agd.models.old_checkpoints import is_old_checkpoint, read_old_checkpoint
 
 # Where training scripts and Lightning put the weights inside a checkpoint.
 CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net")
@@ -51,14 +51,16 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix.lower() == ".safetensors":
             content = load_file(path)
+        elif is_old_checkpoint(path):
+            content = read_old_checkpoint(path)
         else:
             content = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise InputError(
-            f"{path} is not a weights-only checkpoint, and loading anything else could run code. "
-            "Save the weights alone, with torch.save(model.state_dict(), path)."
+            f"{path} is damaged, or is not a weights-only checkpoint. Loading anything else could "
+            "run code: save the weights alone, with torch.save(model.state_dict(), path)."
         ) from error
-    except (SafetensorError, RuntimeError, EOFError, KeyError, IndexError, OSError) as error:
+    except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(f"{path} is damaged, or is not a weights file: {error}") from error
     require(isinstance(content, Mapping), f"{path} holds no state dict.")
     inner = next(
