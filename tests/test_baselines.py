@@ -206,7 +206,7 @@ def test_the_regression_is_scikit_learns_on_the_best_candidate():
     candidates[attacked, 1] += 1
     state = fit_best_logistic(candidates, attacked)
     scaled = StandardScaler().fit_transform(candidates[:, 1].double())
-    expected = LogisticRegression(C=100).fit(scaled, attacked).decision_function(scaled)
+    expected = LogisticRegression(alpha=0.01).fit(scaled, attacked).decision_function(scaled)
     assert state["choice"] == 1
     np.testing.assert_allclose(log_odds(state, candidates[:, 1]), expected, atol=1e-3)
 

@@ -117,7 +117,7 @@ def parsed(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(CONF)  # Hydra looks for plug-ins, our sweeper too, only once.
 
     def parse(*overrides):
-        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        with hydra.initialize_config_dir(str(CONF)):
             config = hydra.compose("config", [*overrides, f"dataset.path={tmp_path}"])
             return parse_job(plain_config(config))
 

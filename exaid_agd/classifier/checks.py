@@ -7,7 +7,7 @@ from torch import Tensor
 
 from exaid_agd.errors import InputError, require
 
-Images = Tensor | NDArray[np.generic]
+type Images = Tensor | NDArray[np.generic]
 RANGE_TOLERANCE = 1e-3  # Float round trips leave pixels a hair outside [0, 1].
 MOST_CHANNELS = 4
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from exaid_agd.classifier.hardware import has_bfloat16
 from exaid_agd.classifier.linear_steps import Affine, LinearStep, Shapes, channels_last
 
-Kernel = Callable[..., Tensor]  # Takes maps, and perhaps more to add to its result.
+type Kernel = Callable[..., Tensor]  # Takes maps, and perhaps more to add to its result.
 TINY_MAP = 4  # At 4x4, padding is 31% of a 3x3 convolution's products.
 VOLUME_MIN_BATCH = 4
 VOLUME_LAYOUT = torch.channels_last_3d

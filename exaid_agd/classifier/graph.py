@@ -13,9 +13,9 @@ from exaid_agd.classifier.nonlinear_steps import NonlinearStep, Relu, Tensors
 
 IMAGE = 0
 # The inputs of each nonlinear node, by its index.
-Tape = dict[int, Tensors]
+type Tape = dict[int, Tensors]
 # Sends a gradient back through one nonlinear node.
-Pull = Callable[[int, NonlinearStep, Tensor], Tensors]
+type Pull = Callable[[int, NonlinearStep, Tensor], Tensors]
 
 
 @dataclass(frozen=True)

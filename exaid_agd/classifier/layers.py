@@ -17,7 +17,7 @@ MOST_STAGES = 5
 # A module that holds more than this share of the network is a wrapper, not a stage.
 WRAPPER_SHARE = 0.6
 
-Listener = Callable[[str, nn.Module, tuple[Any, ...], Any], None]
+type Listener = Callable[[str, nn.Module, tuple[Any, ...], Any], None]
 # Per thread, so that concurrent passes through one network do not hear each other.
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-Shapes = Sequence[torch.Size]  # One per input, without the batch dimension.
+type Shapes = Sequence[torch.Size]  # One per input, without the batch dimension.
 
 
 def channels_last(tensor: Tensor) -> Tensor:

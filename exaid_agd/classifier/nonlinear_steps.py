@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Tensors = Sequence[Tensor]
+type Tensors = Sequence[Tensor]
 # Between closer points a float32 secant is mostly rounding error, and the tangent stands in.
 SECANT_MIN_RUN = 1e-4
 

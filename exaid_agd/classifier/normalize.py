@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from exaid_agd.errors import InputError, require
 
-PerChannel = float | Sequence[float] | Tensor
+type PerChannel = float | Sequence[float] | Tensor
 
 
 class Normalized(nn.Module):

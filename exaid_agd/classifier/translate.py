@@ -18,7 +18,7 @@ from exaid_agd.classifier.linear_steps import (
 )
 from exaid_agd.classifier.nonlinear_steps import Activation, MaxPool, NonlinearStep, Product, Relu
 
-Step = LinearStep | NonlinearStep
+type Step = LinearStep | NonlinearStep
 
 COPIES = {"clone", "detach", "alias", "_to_copy"}
 RESHAPES = {"view", "_unsafe_view", "squeeze", "unsqueeze"}

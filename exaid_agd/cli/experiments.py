@@ -43,4 +43,4 @@ def for_hydra(argument: str) -> str:
 def main() -> None:
     sys.argv[1:] = map(for_hydra, sys.argv[1:])
     sys.path.append(str(CONF))  # For conf/hydra_plugins.
-    hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(task)()
+    hydra.main(config_path=str(CONF), config_name="config")(task)()

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-Axes = dict[str, list[str]]  # Each key's overrides, one per value.
+type Axes = dict[str, list[str]]  # Each key's overrides, one per value.
 CHOICES = ("dataset", "model", "attack", "detector")
 MOST_SMOKE_JOBS = 16  # Per experiment, before it is shortened.
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from exaid_agd.data import spill
 
-Arrays = dict[str, Tensor]
+type Arrays = dict[str, Tensor]
 
 
 class Cache:

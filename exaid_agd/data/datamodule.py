@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
-Batch = tuple[Tensor, ...]
+type Batch = tuple[Tensor, ...]
 
 
 class _Rows(Dataset[Batch]):

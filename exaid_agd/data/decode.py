@@ -19,7 +19,7 @@ FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF")
 MOST_PIXELS = 80_000_000
 LONGEST_SIDE = 4096  # Of the classifier's input.
 
-FileLike = Path | BinaryIO
+type FileLike = Path | BinaryIO
 
 
 @dataclass(frozen=True)

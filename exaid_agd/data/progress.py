@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from exaid_agd.data.cache import Arrays
 
-Work = Callable[[slice], Arrays]
+type Work = Callable[[slice], Arrays]
 
 
 @contextmanager

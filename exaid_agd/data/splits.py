@@ -11,7 +11,7 @@ from exaid_agd.errors import require, require_choice, require_count
 # How splits that are not pinned share the rows that are left, unless the dataset says otherwise.
 SHARES = {"train": 4, "reference": 3, "fit": 2, "calibration": 1, "test": 2}
 
-Pins = Mapping[str, Sequence[int]]
+type Pins = Mapping[str, Sequence[int]]
 
 
 def check_pins(pins: Pins) -> None:

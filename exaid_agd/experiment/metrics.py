@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
+type Floats = NDArray[np.float64]
+type Mask = NDArray[np.bool_]
 CLEAN, ADVERSARIAL, HARMLESS = KINDS = ("clean", "adversarial", "harmless")
 
 

@@ -28,7 +28,7 @@ from exaid_agd.imports import class_named, code_digest, names_code
 from exaid_agd.models.architectures import PRETRAINED, check_model_name
 from exaid_agd.models.recipe import Recipe
 
-Config = Mapping[str, Any]
+type Config = Mapping[str, Any]
 WANDB_MODES = ("auto", "online", "offline", "disabled")
 DATASET_KEYS = ("name", "path", "size", "crop", "channels", "flip", "mean", "std", "rows", "shares")
 MODEL_KEYS = ("name", "weights", "pretrained", "mean", "std", *(f.name for f in fields(Recipe)))

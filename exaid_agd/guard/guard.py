@@ -31,8 +31,8 @@ from exaid_agd.guard.steps import MIXTURE, FitAttack
 from exaid_agd.imports import names_code
 
 NO_LABEL = -1
-PlugIn = str | type[Detector] | None
-Upload = str | os.PathLike[str] | bytes | BinaryIO
+type PlugIn = str | type[Detector] | None
+type Upload = str | os.PathLike[str] | bytes | BinaryIO
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from exaid_agd.errors import InputError, require
 from exaid_agd.text import printable
 
 log = logging.getLogger(__name__)
-Size = int | Sequence[int] | Preprocessing | None
+type Size = int | Sequence[int] | Preprocessing | None
 IMAGE_KEYS, LABEL_KEYS = ("pixel_values", "image", "img"), ("label", "labels")
 
 

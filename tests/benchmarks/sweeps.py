@@ -34,7 +34,7 @@ def sized(factor):
 
 def seconds_in_process(runs, factor):
     """Here, so that imports do not pad the smaller sweep."""
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+    with hydra.initialize_config_dir(str(CONF)):
         jobs = [[*common(runs), *sized(factor), f"detector={name}"] for name in DETECTORS]
         configs = [plain_config(hydra.compose("config", overrides)) for overrides in jobs]
     start = time.perf_counter()

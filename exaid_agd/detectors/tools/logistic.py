@@ -16,7 +16,7 @@ def fit_best_logistic(candidates: Tensor, attacked: Tensor) -> Arrays:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    model = make_pipeline(StandardScaler(), LogisticRegression(C=100, max_iter=1000))
+    model = make_pipeline(StandardScaler(), LogisticRegression(alpha=0.01, max_iter=1000))
     tables, truth = candidates.double().transpose(0, 1).numpy(), attacked.numpy()
     folds, choice = min(FOLDS, int(attacked.sum()), int((~attacked).sum())), 0
     if len(tables) > 1 and folds > 1:
