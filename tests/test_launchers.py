@@ -1,5 +1,6 @@
 """Concurrent jobs compute each shared stage once, and give the serial sweep's results."""
 
+import sys
 import tempfile
 
 import pytest
@@ -8,6 +9,7 @@ from tests.sweeps import sweep
 
 GRID = ("-m", "detector=median,margin", "noise=0.2")
 RAY = "+hydra.launcher.ray.init"
+WITH_RAY = pytest.mark.skipif(sys.version_info >= (3, 15), reason="Ray has no build for 3.15.")
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +34,7 @@ def launchers():
         }
 
 
-@pytest.mark.parametrize("name", ["joblib", "submitit_local", "ray"])
+@pytest.mark.parametrize("name", ["joblib", "submitit_local", pytest.param("ray", marks=WITH_RAY)])
 def test_a_launcher_gives_the_serial_results(name, launchers, serial, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps Ray on loopback.
     # Without this file Ray asks cloud metadata addresses where it runs, even with statistics off.
