@@ -112,6 +112,17 @@ def test_the_command_line_picks_grids_or_replaces_their_values(given, expected):
     assert [" ".join(each.partition("=")[2] for each in job) for job in jobs] == expected
 
 
+def test_a_preset_skips_the_grids_that_are_for_another():
+    paper, default = "detector.preset=paper", "detector.preset=default"
+    grids = [
+        {"dataset": ["cifar10"], "detector.preset": [paper, default]},
+        {"dataset": ["svhn"], "detector.preset": [paper]},
+    ]
+    assert list(jobs_of(grids, {"detector.preset": [default]}, False)) == [["cifar10", default]]
+    grids[0]["detector.preset"] = [paper]
+    assert len(list(jobs_of(grids, {"detector.preset": [default]}, False))) == 2
+
+
 @pytest.fixture
 def parsed(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(CONF)  # Hydra looks for plug-ins, our sweeper too, only once.

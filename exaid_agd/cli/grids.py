@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 type Axes = dict[str, list[str]]  # Each key's overrides, one per value.
-CHOICES = ("dataset", "model", "attack", "detector")
+CHOICES = ("dataset", "model", "attack", "detector", "detector.preset")
 MOST_SMOKE_JOBS = 16  # Per experiment, before it is shortened.
 
 
@@ -32,7 +32,7 @@ def _suits(value: str, key: str, grid: Axes, grids: Sequence[Axes], given: Axes)
     if key == "attack":  # A grid's settings, such as attack.stop, suit only its own attacks.
         return not any(name.startswith("attack.") for name in grid)
     # Later grids may be for other data, with models and budgets of their own.
-    is_placed = key == "detector" or (key == "model" and "dataset" in given)
+    is_placed = key.startswith("detector") or (key == "model" and "dataset" in given)
     return is_placed or grid.get("dataset") == grids[0].get("dataset")
 
 
