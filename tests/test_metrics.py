@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest, norm
 from sklearn.metrics import roc_auc_score
 
-from exaid_agd.experiment.metrics import Scores, auroc, bootstrap, summarise
+from exaid_agd.experiment.metrics import Scores, auroc, auroc_interval, bootstrap, summarise
 
 
 def make_scores(count=200, shift=1.0, seed=0, fooled=0.5):
@@ -46,3 +47,19 @@ def test_without_a_successful_attack_auroc_is_undefined():
 def test_the_bootstraps_spread_matches_that_of_fresh_samples():
     fresh = [summarise(make_scores(seed=seed), 1)["auroc"] for seed in range(200)]
     assert bootstrap(make_scores(), 500).std() == pytest.approx(np.std(fresh), rel=0.2)
+
+
+@pytest.mark.parametrize("attacks", [1, 10, 100])
+@pytest.mark.parametrize("caught", [True, False])
+def test_perfect_separation_has_clopper_and_pearsons_interval(attacks, caught):
+    scores = make_scores(shift=50 if caught else -50, fooled=attacks / 200)
+    exact = binomtest(attacks * caught, attacks).proportion_ci()
+    assert auroc_interval(scores, 50) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize(("attacks", "shift"), [(1, 1), (3, 1), (10, 2.3), (30, 3.3)])
+def test_the_interval_holds_the_true_auroc_with_few_attacks(attacks, shift):
+    samples = (make_scores(shift=shift, seed=seed, fooled=attacks / 200) for seed in range(100))
+    low, high = np.transpose([auroc_interval(scores, 50) for scores in samples])
+    true = norm.cdf(shift / 2**0.5)
+    assert ((low <= true) & (true <= high)).mean() >= 0.95

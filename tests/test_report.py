@@ -115,6 +115,15 @@ def test_a_paired_test_sees_a_difference_that_the_intervals_hide(tmp_path, capsy
 
 
 @pytest.mark.usefixtures("no_figures")
+def test_a_few_attacks_get_a_difference_but_no_p_value(tmp_path):
+    for name, shift in (("a", 50), ("b", -50)):
+        job(tmp_path, name, "pgd", shift, fooled=2), job(tmp_path, name, "cw", shift, fooled=0)
+    write_report(tmp_path, compare=["a", "b"])
+    shown = [row["a"].lstrip("'") for row in table(tmp_path, "comparison")]
+    assert shown == ["+100.0 (too few to test)", "n/a"]
+
+
+@pytest.mark.usefixtures("no_figures")
 def test_exaid_is_paired_only_with_a_control_that_saw_the_same_examples(tmp_path):
     for name in ("exaid_unknown", "exaid_familiar", "second_opinion"):
         job(tmp_path, name, "pgd", 1)

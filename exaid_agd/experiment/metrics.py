@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 type Floats = NDArray[np.float64]
 type Mask = NDArray[np.bool_]
 CLEAN, ADVERSARIAL, HARMLESS = KINDS = ("clean", "adversarial", "harmless")
+TAIL = 0.025  # What a 95% interval leaves out on each side.
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,28 @@ def bootstrap(scores: Scores, resamples: int) -> Floats:
 def interval(samples: Floats) -> tuple[float, float]:
     """The central 95%."""
     defined = samples[~np.isnan(samples)]
-    low, high = np.quantile(defined, [0.025, 0.975]) if len(defined) else (np.nan, np.nan)
+    low, high = np.quantile(defined, [TAIL, 1 - TAIL]) if len(defined) else (np.nan, np.nan)
     return float(low), float(high)
+
+
+def auroc_interval(scores: Scores, resamples: int) -> tuple[float, float]:
+    """The bootstrap's 95%, widened for images of a sort that the sample happens to lack.
+
+    Resampling cannot draw those, so alone it is too sure of few attacks and of an AUROC near 1.
+    """
+    groups = scores.compared, scores.of(ADVERSARIAL)
+    if not (fewest := min(int(group.sum()) for group in groups)):
+        return np.nan, np.nan
+    # One time in 40, a sample this small has none of a sort with this share.
+    unseen = 1 - TAIL ** (1 / fewest)
+    least = auroc(scores, *groups) * (1 - unseen)
+    low, high = interval(bootstrap(scores, resamples))
+    return min(least, low), max(least + unseen, high)
 
 
 def summarise(scores: Scores, resamples: int) -> dict[str, float]:
     clean, correct, adversarial = scores.of(CLEAN), scores.compared, scores.of(ADVERSARIAL)
-    low, high = interval(bootstrap(scores, resamples))
+    low, high = auroc_interval(scores, resamples)
     predicted_as = (scores.predicted == label for label in np.unique(scores.predicted[adversarial]))
     per_class = np.array(
         [auroc(scores, correct & here, adversarial & here) for here in predicted_as]

@@ -23,7 +23,7 @@ from exaid_agd.imports import source_digest
 
 log = logging.getLogger(__name__)
 # Raise this whenever any stage would give another result for the same inputs.
-VERSION = 2
+VERSION = 3
 
 
 def key_of(inputs: object) -> str:

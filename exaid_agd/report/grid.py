@@ -12,6 +12,8 @@ from exaid_agd.attacks.attack import describe_budget
 from exaid_agd.experiment.identity import as_overrides
 from exaid_agd.experiment.results import Result
 
+LEAST_SUCCESSES = 50  # Fewer attacks are too few to rank or compare detectors on.
+
 
 @dataclass(frozen=True)
 class Cell:

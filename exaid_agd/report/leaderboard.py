@@ -9,11 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from exaid_agd.experiment.metrics import ADVERSARIAL
-from exaid_agd.report.grid import Cell, Grid, grouped
+from exaid_agd.report.grid import LEAST_SUCCESSES, Cell, Grid, grouped
 from exaid_agd.report.table import Table, percent
 from exaid_agd.report.tables import auroc_text
-
-LEAST_SUCCESSES = 50
 
 
 @dataclass(frozen=True)

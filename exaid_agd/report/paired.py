@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from exaid_agd.experiment.metrics import bootstrap, interval
-from exaid_agd.report.grid import Cell, Grid
+from exaid_agd.report.grid import LEAST_SUCCESSES, Cell, Grid
 from exaid_agd.report.table import Table, percent
 from exaid_agd.report.tables import cell_table
 
@@ -20,10 +20,12 @@ def difference(first: Cell, second: Cell) -> str:
     pairs = [(r, theirs[r.identity["seed"]]) for r in first.scored if r.identity["seed"] in theirs]
     if not pairs or any(not np.array_equal(a.scores.source, b.scores.source) for a, b in pairs):
         return "n/a"
+    value = np.mean([a.metrics["auroc"] - b.metrics["auroc"] for a, b in pairs])
+    if min(a.metrics["n_adversarial"] for a, _ in pairs) < LEAST_SUCCESSES:
+        return "n/a" if np.isnan(value) else f"{percent(float(value), '+z.1f')} (too few to test)"
     by_seed = [bootstrap(a.scores, RESAMPLES) - bootstrap(b.scores, RESAMPLES) for a, b in pairs]
     draws = np.mean(by_seed, axis=0)
     draws = draws[~np.isnan(draws)]
-    value = np.mean([a.metrics["auroc"] - b.metrics["auroc"] for a, b in pairs])
     p = min(1, 2 * (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (1 + len(draws)))
     points = (percent(float(each), "+z.1f") for each in (value, *interval(draws)))
     return "{} [{}, {}] p={:.3f}".format(*points, p)
