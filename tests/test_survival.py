@@ -91,8 +91,8 @@ def test_a_long_sweep_says_how_much_time_is_left(tmp_path, monkeypatch, caplog):
         while not caplog.messages:
             time.sleep(0.01)
     assert caplog.messages[0].startswith("2 of 5 jobs are done.")
-    assert "about 4 min" in time_left.time_left([60], 5, 60)
-    assert "about 3 min" in time_left.time_left([3660, 3600], 5, 3660)  # The first one trained.
+    assert time_left.time_left([3600], 5, 3600) == "1 of 5 jobs is done."  # It trained.
+    assert "about 3 min" in time_left.time_left([3660, 3600], 5, 3660)
 
 
 def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written(tmp_path):

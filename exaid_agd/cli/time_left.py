@@ -18,7 +18,9 @@ def time_left(ends: Sequence[float], jobs: int, now: float) -> str:
     """`ends` and `now` are in seconds from the start. The pace is that of the later half of the
     finished jobs, since the first ones train and fit for all."""
     done, skipped = len(ends), len(ends) // 2
-    pace = (now - [0, *sorted(ends)][skipped]) / (done - skipped)
+    if not skipped:
+        return f"1 of {jobs} jobs is done."
+    pace = (now - sorted(ends)[skipped - 1]) / (done - skipped)
     minutes = math.ceil(pace * (jobs - done) / 60)
     return f"{done} of {jobs} jobs are done. At this pace, about {minutes} min are left."
 
