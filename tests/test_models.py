@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 import timm
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 from exaid_agd import Classifier, InputError
+from exaid_agd.data.images import ImageSet
 from exaid_agd.models import training
 from exaid_agd.models.architectures import build_network, small
 from exaid_agd.models.augment import augment
@@ -52,6 +54,19 @@ def test_interrupted_training_resumes_to_the_same_weights(digits, tmp_path, monk
     assert epochs.count(0) == epochs.count(3)
     torch.testing.assert_close(resumed.state_dict(), expected.state_dict())
     torch.testing.assert_close(losses, expected_losses)
+
+
+@pytest.mark.parametrize("side", [16, 32])
+def test_the_time_estimate_counts_the_dearer_uncropped_epochs(side, monkeypatch, caplog):
+    clock, network = [0], small(2, 1)  # A step takes a second for each pixel of an image.
+    network.register_forward_pre_hook(lambda _, x: clock.append(clock[-1] + x[0][0].numel()))
+    monkeypatch.setattr(training, "time", SimpleNamespace(perf_counter=lambda: clock[-1]))
+    images = ImageSet(torch.zeros(20, 1, side, side, dtype=torch.uint8), torch.arange(20) % 2)
+    with caplog.at_level("INFO", training.log.name):
+        training.train_classifier(network, images, Recipe(4, batch_size=2), 0, CPU, "float32")
+    (estimate,) = [record for record in caplog.records if record.name == training.log.name]
+    left = clock[-1] - clock[training.TimeEstimate.LAST + 1]
+    assert estimate.args[1] == pytest.approx(left / 60, abs=1)
 
 
 @pytest.mark.parametrize("flip", [False, True])

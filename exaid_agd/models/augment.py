@@ -7,14 +7,20 @@ from torch import Tensor
 SMALLEST_CROPPED_SIDE = 32  # A smaller image has nothing to spare.
 
 
+def cropped_size(height: int, width: int) -> tuple[int, int]:
+    if min(height, width) < SMALLEST_CROPPED_SIDE:
+        return height, width
+    return 3 * height // 4, 3 * width // 4
+
+
 def augment(images: Tensor, shift: float, flip: bool, cropped: bool = False) -> Tensor:
     """Shift each image by up to `shift` of its shorter side, mirroring its edges, and flip half.
 
     If `cropped`, a random window of 3/4 the side takes the place of the shift.
     """
     count, _, height, width = images.shape
-    if cropped and min(height, width) >= SMALLEST_CROPPED_SIDE:
-        padded, height, width = images, 3 * height // 4, 3 * width // 4
+    if cropped and (size := cropped_size(height, width)) != (height, width):
+        padded, (height, width) = images, size
     else:
         padded = F.pad(images, [int(shift * min(height, width))] * 4, mode="reflect")
     rows, columns = (

@@ -1,6 +1,7 @@
 """Lightning training of an image classifier, and the trainer that every module here runs under."""
 
 import logging
+import math
 import sys
 import time
 import warnings
@@ -19,7 +20,7 @@ from torch import Tensor, nn
 from exaid_agd.classifier.hardware import own_numerics
 from exaid_agd.data.datamodule import TensorDataModule
 from exaid_agd.data.images import ImageSet, to_float
-from exaid_agd.models.augment import augment
+from exaid_agd.models.augment import augment, cropped_size
 from exaid_agd.models.recipe import Recipe
 from exaid_agd.seeding import derive_seed, seeded
 
@@ -39,6 +40,10 @@ class CurveKeepingModule(pl.LightningModule):
     def record(self, loss: Tensor) -> Tensor:
         self.losses[self.current_epoch] += loss.detach() / self.trainer.num_training_batches
         return loss
+
+    def step_cost(self, batch: Any, epoch: int) -> float:
+        """What a step of that epoch costs, in any unit."""
+        return 1
 
     def scheduled(self, optimizer: torch.optim.Optimizer) -> OptimizerLRScheduler:
         steps = float(self.trainer.estimated_stepping_batches)
@@ -62,10 +67,16 @@ class ClassifierModule(CurveKeepingModule):
         # Seeded by epoch, so that a resumed run draws what an unbroken one would.
         torch.manual_seed(derive_seed(self.seed, self.current_epoch, self.global_rank))
 
+    def crops(self, epoch: int) -> bool:
+        return epoch + 1 <= self.recipe.cropped_share * self.recipe.epochs + 1e-9
+
+    def step_cost(self, batch: tuple[Tensor, Tensor], epoch: int) -> float:
+        size = batch[0].shape[2:]
+        return math.prod(cropped_size(*size) if self.crops(epoch) else size)
+
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         pixels, labels = batch
-        recipe = self.recipe
-        cropped = self.current_epoch + 1 <= recipe.cropped_share * recipe.epochs + 1e-9
+        recipe, cropped = self.recipe, self.crops(self.current_epoch)
         logits = self.network(augment(to_float(pixels), recipe.shift, recipe.flip, cropped))
         loss = F.cross_entropy(logits, labels, label_smoothing=recipe.label_smoothing)
         return self.record(loss)
@@ -92,13 +103,17 @@ class TimeEstimate(pl.Callback):
         self.subject = subject
         self.stamps: list[float] = []
 
-    def on_train_batch_end(self, trainer: pl.Trainer, *args: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, index: int
+    ) -> None:
         if len(self.stamps) > self.LAST:
             return
         self.stamps.append(time.perf_counter())
         if len(self.stamps) > self.LAST and trainer.is_global_zero:
             per_step = (self.stamps[self.LAST] - self.stamps[self.FIRST]) / (self.LAST - self.FIRST)
-            seconds = per_step * (trainer.estimated_stepping_batches - trainer.global_step)
+            epochs_left = range(trainer.current_epoch, len(module.losses))
+            costs = [module.step_cost(batch, epoch) for epoch in epochs_left]
+            seconds = per_step * (trainer.num_training_batches * sum(costs) / costs[0] - index - 1)
             if seconds >= self.WORTH_SAYING_SECONDS:
                 log.info("Training %s will take about %.0f min.", self.subject, seconds / 60 + 0.5)
 
