@@ -74,7 +74,7 @@ def digits():
 
 @pytest.fixture(scope="session")
 def digits_network():
-    """About 90% accurate. It takes images normalised with mean 0.3 and std 0.4."""
+    """About 95% accurate. It takes images normalised with mean 0.3 and std 0.4."""
     return trained_on_digits()[0]
 
 

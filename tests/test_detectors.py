@@ -220,12 +220,20 @@ def test_exaids_evidence_ignores_a_maps_size_but_not_its_shape():
     assert not torch.allclose(opinion.evidence(images, classes, maps.flip(3)), evidence)
 
 
-def test_the_margin_is_two_sided(classifier, fit_data, digits):
-    margin = fit_detector(make_detector("margin"), classifier, fit_data, ())
-    assert margin.score(digits.pixels[500:]).median() == pytest.approx(0.5, abs=0.15)
-    for attack in (PGD(epsilon=0.5), PGD(epsilon=0.5, stop="first")):
-        attacked = attack_correct(classifier, attack, digits[500:540], 0)[1].successful
-        assert margin.score(attacked.pixels).median() > 0.9
+def test_the_margin_is_a_two_sided_rank_of_the_logit_gap(classifier, fit_data, digits):
+    top, classes = classifier.plain(digits.images).topk(2)
+    gaps = top[:, 0] - top[:, 1]
+    rising = gaps.argsort()[(classes[:, 0] == digits.labels)[gaps.argsort()]]
+    narrow, usual, wide = rising[:50], rising[100:-100], rising[-50:]
+    clean = usual[::20]
+    margin = fit_detector(
+        make_detector("margin"), classifier, replace(fit_data, clean=digits[clean]), ()
+    )
+    scores, between = margin.score(digits.pixels), usual[:-20]
+    shares = np.interp(gaps[between], gaps[clean], np.linspace(0, 1, len(clean)))
+    assert scores[between].numpy() == pytest.approx(abs(2 * shares - 1), abs=0.001)
+    assert scores[narrow].min() > 1
+    assert scores[wide].min() > 1
 
 
 def test_larger_budgets_are_tried_only_while_successes_are_few(classifier, fit_data):

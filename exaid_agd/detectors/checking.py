@@ -140,15 +140,15 @@ def _digits() -> tuple[Classifier, ImageSet]:
 
 @cache
 def trained_on_digits(side: int = 8) -> tuple[torch.nn.Module, ImageSet]:
-    """A network that is about 90% accurate, with mean 0.3 and std 0.4, and digits it never saw."""
+    """A network that is 85% to 95% accurate, with mean 0.3 and std 0.4, and digits it never saw."""
     digits = load_digits()
     digits = ImageSet(to_bytes(F.interpolate(digits.images, side, mode="bilinear")), digits.labels)
     with seeded(0), own_numerics(torch.device("cpu"), grad=True):
-        network = small(10, 1)
+        network = small(10, 1).double()  # In float32, each kind of CPU would train another one.
         optimizer = torch.optim.Adam(network.parameters(), 0.01)
         for _ in range(90):
             batch = digits[torch.randint(300, (32,))]
             optimizer.zero_grad()
-            F.cross_entropy(network((batch.images - 0.3) / 0.4), batch.labels).backward()
+            F.cross_entropy(network((batch.images.double() - 0.3) / 0.4), batch.labels).backward()
             optimizer.step()
-    return network.eval(), digits[300:]
+    return network.float().eval(), digits[300:]
