@@ -14,7 +14,8 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(
         devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())
     ):
-        torch.manual_seed(seed)
+        # For each absent accelerator, torch.manual_seed would format and keep a stack trace.
+        (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(seed)
         yield
 
 

@@ -27,12 +27,12 @@ if data := os.environ.get("EXAID_AGD_DATA"):
 torch.set_num_threads(1)  # Tests run in parallel instead.
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None)
 hypothesis.settings.load_profile("quick")
-SLOWEST_FILES = ("test_experiments", "test_launchers", "test_docs", "test_shipping", "test_models")
+SLOWEST_FILES = ("experiments", "detectors", "docs", "any_classifier", "launchers", "shipping")
 
 
 def pytest_collection_modifyitems(items):
     """Slow files go first, so that no worker is left with one at the end."""
-    items.sort(key=lambda item: item.path.stem not in SLOWEST_FILES)
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOWEST_FILES)
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ from exaid_agd import Classifier, Guard, InputError
 from exaid_agd.attacks import FGSM, PGD
 from exaid_agd.classifier.hardware import has_bfloat16
 from exaid_agd.data.images import image_hashes
+from exaid_agd.guard import trials
 from exaid_agd.guard.card import Rate
 from exaid_agd.guard.steps import attack_correct
 from exaid_agd.models.architectures import small
@@ -39,7 +40,9 @@ def test_it_flags_attacks_and_few_clean_images(guard, classifier, digits):
     assert guard(attacked.successful.pixels).flagged.double().mean() > 0.25
 
 
-def test_the_rate_holds_over_repeated_splits(classifier, digits):
+def test_the_rate_holds_over_repeated_splits(classifier, digits, monkeypatch):
+    for tried in ("ATTACKS", "CORRUPTIONS"):  # They fill the card, and take most of the time.
+        monkeypatch.setattr(trials, tried, ())
     rates = []
     for seed in range(30):
         rows = torch.randperm(len(digits))

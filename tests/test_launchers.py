@@ -40,7 +40,9 @@ def test_a_launcher_gives_the_serial_results(name, launchers, serial, tmp_path, 
     # Without this file Ray asks cloud metadata addresses where it runs, even with statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     monkeypatch.setenv("HOME", str(tmp_path))
-    result = sweep(tmp_path, *GRID, f"hydra/launcher={name}", *launchers[name], as_command=True)
+    launcher = (f"hydra/launcher={name}", *launchers[name])
+    # A forked sweep starts sooner, but would not see the environment that Ray needs.
+    result = sweep(tmp_path, *GRID, *launcher, as_command=name == "ray")
     assert result.done.returncode == 0, result.done.stderr
     assert result.scores == serial.scores
     assert sorted(result.computed) == sorted(serial.computed)

@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 
 from tests.folders import write_folder
 
+QUICKSTART = ("+experiment=quickstart", "attack=pgd", "noise=eps_0.1")
 MODEL = "from exaid_agd.models.architectures import small\n\nbuild = lambda: small(10, 1)\n"
 
 
@@ -35,7 +36,7 @@ def test_the_wheel_runs_the_quickstart_and_the_guard(digits_network, digits, tmp
     assert str(site) in run(sys.executable, "-c", "import exaid_agd; print(exaid_agd.__file__)")
     assert (site / "exaid_agd/py.typed").exists()
 
-    output = run(sys.executable, "-m", "exaid_agd", "+experiment=quickstart")
+    output = run(sys.executable, "-m", "exaid_agd", *QUICKSTART)
     assert "| fused " in output
     assert Path(output.rpartition("Report: ")[2].strip()).is_relative_to(home)
 
