@@ -3,12 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SUITES ?=
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint pytest bench
 
 demo: $(VENV)/installed
 	$(BIN)/python -m exaid_agd +experiment=quickstart
 
-test: lint
+test: lint pytest
+
+pytest: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/installed-dev

@@ -25,7 +25,7 @@ CASES |= {
     "exaid paper": ("exaid_familiar", {"preset": "paper", "background": 3, "epochs": 4}),
     "fused with the papers'": (
         "fused",
-        {"besides": ["flip", "neighbours", "agd", "exaid"], **QUICK},
+        {"parts": ["confidence"], "besides": ["flip", "neighbours", "agd", "exaid"], **QUICK},
     ),
 }
 

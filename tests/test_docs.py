@@ -74,6 +74,7 @@ def run_command(words, whole, monkeypatch):
         assert main([*words[1:], *named]) in (0, 1)
     elif words[:3] == ["python", "-m", "exaid_agd"]:
         kept = [word for word in words[3:] if "$" not in word and not word.startswith("scale=")]
+        kept += ["attack=pgd"] * (whole and "+experiment=leaderboard" in kept)  # One of its many.
         monkeypatch.setattr(sys, "argv", ["exaid_agd", *kept, "scale=smoke", "wandb.mode=disabled"])
         with monkeypatch.context() as patches:
             if not whole:
