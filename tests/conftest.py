@@ -27,7 +27,10 @@ if data := os.environ.get("EXAID_AGD_DATA"):
 torch.set_num_threads(1)  # Tests run in parallel instead.
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None)
 hypothesis.settings.load_profile("quick")
-SLOWEST_FILES = ("experiments", "detectors", "docs", "any_classifier", "launchers", "shipping")
+SLOWEST_FILES = (
+    *("experiments", "detectors", "docs", "any_classifier", "launchers", "shipping"),
+    *("adaptive", "survival", "cli", "models", "guard", "plugins", "tracking"),
+)
 
 
 def pytest_collection_modifyitems(items):

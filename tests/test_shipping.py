@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from tests.folders import write_folder
 
-QUICKSTART = ("+experiment=quickstart", "attack=pgd", "noise=eps_0.1")
+QUICKSTART = ("+experiment=quickstart", "attack=pgd", "noise=eps_0.1", "detector=fused")
 MODEL = "from exaid_agd.models.architectures import small\n\nbuild = lambda: small(10, 1)\n"
 
 
